@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.25)
+project(sennit VERSION 0.1.0 LANGUAGES CXX)
+
+option(SENNIT_BUILD_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
+option(SENNIT_WERROR "Treat compiler warnings as errors" OFF)
+set(SENNIT_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${SENNIT_WERROR})
+
+# Contracting a multiply and an add would make results depend on the instruction set.
+add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off)
+if(SENNIT_SANITIZE)
+  add_compile_options(-fsanitize=${SENNIT_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SENNIT_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+
+# The tests link these objects directly, to reach what the library hides.
+add_library(sennit_core OBJECT)
+target_include_directories(sennit_core PUBLIC include src)
+target_link_libraries(sennit_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+add_subdirectory(src)
+
+add_library(sennit SHARED)
+add_library(sennit::sennit ALIAS sennit)
+target_link_libraries(sennit PRIVATE $<BUILD_INTERFACE:sennit_core>)
+target_include_directories(sennit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(sennit PUBLIC cxx_std_20)
+
+if(SENNIT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,53 @@
+// The handle of an asynchronous call.
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <functional>
+
+#include "sennit/export.hpp"
+
+namespace sennit {
+
+class Operation;
+
+// Dropping a Work does not cancel its call. A blocking call returns a Work that is already done,
+// at no cost. Several threads may use one Work at a time.
+class SENNIT_API Work {
+ public:
+  Work() = default;
+  Work(Work&& other) noexcept;
+  Work& operator=(Work&& other) noexcept;
+  Work(const Work&) = delete;
+  Work& operator=(const Work&) = delete;
+  ~Work() {
+    if (operation_ != nullptr) release();
+  }
+
+  // Whether the call has ended, well or badly. Never blocks.
+  [[nodiscard]] bool done() const;
+  // What the call failed with. Null while it is pending, and if it succeeded.
+  [[nodiscard]] std::exception_ptr error() const;
+  // The rank that a finished recv received from.
+  [[nodiscard]] int source() const;
+
+  // Drives the call to its end on this thread, and throws what it failed with.
+  void wait();
+  // The same, but after `timeout` throws Cause::still_pending and leaves the call pending.
+  void wait(std::chrono::milliseconds timeout);
+
+  // Runs `callback` with error() once the call has ended: here and now if it has, or else on a
+  // helper thread. In the second case the group's next collective starts only after the callback
+  // has returned, and a collective that the callback issues on this group runs at once, to its
+  // end, ahead of those that are queued. Callbacks run in the order given, and must not throw.
+  void then(std::function<void(std::exception_ptr)> callback);
+
+ private:
+  friend class Member;
+  void release() noexcept;
+
+  Operation* operation_ = nullptr;
+  int source_ = -1;
+};
+
+}  // namespace sennit

@@ -1,0 +1,39 @@
+// Building the text of messages.
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace sennit {
+
+// Joins strings, characters and integers.
+template <class... Pieces>
+std::string concat(const Pieces&... pieces) {
+  std::string text;
+  const auto append = [&text]<class Piece>(const Piece& piece) {
+    if constexpr (std::integral<Piece> && !std::same_as<Piece, char>) {
+      text += std::to_string(piece);
+    } else {
+      text += piece;
+    }
+  };
+  (append(pieces), ...);
+  return text;
+}
+
+std::string join(std::span<const std::string> pieces, std::string_view separator);
+
+// `text` with control characters escaped, so that it stays text on a terminal.
+std::string printable(std::string_view text);
+// The same, in double quotes.
+std::string in_quotes(std::string_view text);
+
+// "rank 3", "ranks 0-2, 5".
+std::string rank_list(std::span<const int> ranks);
+// "0.4 s", "75 s".
+std::string seconds_text(std::chrono::duration<double> duration);
+
+}  // namespace sennit

@@ -1,0 +1,50 @@
+// Combines ranks' values in the standard order: a pairwise tree over aligned blocks of ranks.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "sennit/dtype.hpp"
+
+namespace sennit {
+
+struct Kernels;
+
+// The value of one aligned block of ranks.
+struct Term {
+  const std::byte* data;
+  int first_rank;
+  bool is_partial;  // in the accumulator's type; otherwise one rank's input, in the dtype
+};
+
+class Reducer {
+ public:
+  // `can_reduce(dtype, reduction.op)` must hold. Cheap enough to do for every call.
+  Reducer(DType dtype, Reduction reduction, int ranks);
+
+  [[nodiscard]] std::size_t input_size() const { return input_size_; }
+  [[nodiscard]] std::size_t partial_size() const { return partial_size_; }
+
+  // Whether each rank's input must go through scale() before it is a term (PREMUL_SUM).
+  [[nodiscard]] bool scales() const { return reduction_.op == Op::premul_sum; }
+  void scale(const std::byte* input, std::size_t count, std::byte* partial) const;
+
+  // In both of these, `terms` are adjacent aligned blocks in rank order that together make one
+  // aligned block, and an output may be the very memory of any term of the same element size.
+  //
+  // Combines two or more terms into that block's partial.
+  void fold(std::span<const Term> terms, std::size_t count, std::byte* partial) const;
+  // Combines one or more terms that cover all ranks into the result: divided if the operator is
+  // AVG, and rounded to the dtype. If `copy` is not null the same pass writes it there too.
+  void finish(std::span<const Term> terms, std::size_t count, std::byte* result,
+              std::byte* copy = nullptr) const;
+
+ private:
+  const Kernels* kernels_;
+  Reduction reduction_;
+  int ranks_;
+  std::size_t input_size_;
+  std::size_t partial_size_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,1 @@
+sennit_add_test(base text_test.cpp)
