@@ -9,4 +9,8 @@ function(sennit_add_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT SENNIT_INTERFACES=lo)
 endfunction()
 
+add_library(test_reference STATIC support/reference.cpp)
+target_include_directories(test_reference PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+
 add_subdirectory(base)
+add_subdirectory(reduce)

@@ -4,11 +4,10 @@
 #include <cstddef>
 #include <span>
 
+#include "reduce/kernels.hpp"
 #include "sennit/dtype.hpp"
 
 namespace sennit {
-
-struct Kernels;
 
 // The value of one aligned block of ranks.
 struct Term {
@@ -21,9 +20,11 @@ class Reducer {
  public:
   // `can_reduce(dtype, reduction.op)` must hold. Cheap enough to do for every call.
   Reducer(DType dtype, Reduction reduction, int ranks);
+  // The same, with a given instruction set's kernels in place of the fastest.
+  Reducer(DType dtype, Reduction reduction, int ranks, const KernelTable& table);
 
-  [[nodiscard]] std::size_t input_size() const { return input_size_; }
-  [[nodiscard]] std::size_t partial_size() const { return partial_size_; }
+  [[nodiscard]] std::size_t input_size() const { return kernels_->input_size; }
+  [[nodiscard]] std::size_t partial_size() const { return kernels_->partial_size; }
 
   // Whether each rank's input must go through scale() before it is a term (PREMUL_SUM).
   [[nodiscard]] bool scales() const { return reduction_.op == Op::premul_sum; }
@@ -43,8 +44,6 @@ class Reducer {
   const Kernels* kernels_;
   Reduction reduction_;
   int ranks_;
-  std::size_t input_size_;
-  std::size_t partial_size_;
 };
 
 }  // namespace sennit

@@ -1,0 +1,58 @@
+// The loops that a reduction is made of, as one table for each instruction set.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+#include "sennit/dtype.hpp"
+
+namespace sennit {
+
+// The loops for one dtype and operator. They count scalars, of which a complex element has two.
+// An output may be the very memory of an operand of the same size, and `copy` may be null.
+struct Kernels {
+  using Join = void(const std::byte* left, const std::byte* right, std::size_t scalars,
+                    std::byte* out, std::byte* copy, int ranks);
+  using Convert = void(const std::byte* in, std::size_t scalars, std::byte* out, std::byte* copy,
+                       int ranks);
+  using Scale = void(const std::byte* input, std::size_t scalars, double factor,
+                     std::byte* partial);
+
+  // Any reduction can be put together from these.
+  Convert* widen = nullptr;       // input to partial
+  Scale* scale = nullptr;         // input to partial, for PREMUL_SUM
+  Join* join_partials = nullptr;  // two partials to a partial
+  Convert* round = nullptr;       // partial to result, divided by `ranks` for AVG
+
+  // Shortcuts that save passes. Never null if the dtype is its own accumulator.
+  Join* join_inputs = nullptr;    // two inputs to a partial
+  Join* finish_inputs = nullptr;  // two inputs to a result
+
+  std::size_t scalars_per_element = 1;
+  std::size_t input_size = 0;  // of an element, in bytes
+  std::size_t partial_size = 0;
+};
+
+inline constexpr std::size_t kDTypeCount = static_cast<std::size_t>(DType::complex128) + 1;
+inline constexpr std::size_t kOpCount = static_cast<std::size_t>(Op::bxor) + 1;
+
+// Indexed by dtype, then by operator. Only pairs that pass can_reduce() are meaningful.
+using KernelTable = std::array<std::array<Kernels, kOpCount>, kDTypeCount>;
+
+extern const KernelTable kBaselineKernels;
+#ifdef __x86_64__
+extern const KernelTable kAvx2Kernels;
+extern const KernelTable kAvx512Kernels;
+#endif
+
+struct InstructionSet {
+  std::string_view name;
+  const KernelTable* kernels;
+};
+
+// Those that this CPU can run, with the fastest last. All give the same bits.
+std::span<const InstructionSet> instruction_sets();
+
+}  // namespace sennit
