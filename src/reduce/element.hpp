@@ -154,8 +154,19 @@ struct Product {
   }
 };
 
+// Also true of a vector of floats.
 template <class T>
-concept Float = static_cast<T>(0.5) != 0;
+concept Float = !requires(T value) { ~value; };
+
+template <Float T>
+SENNIT_ELEMENT T or_bits(T left, T right) {
+  if constexpr (sizeof(T) <= sizeof(double)) {
+    return from_bits(bits_of(left) | bits_of(right));
+  } else {
+    using Bits = decltype(left < right);  // a vector of integers
+    return __builtin_bit_cast(T, __builtin_bit_cast(Bits, left) | __builtin_bit_cast(Bits, right));
+  }
+}
 
 struct Min {
   template <class T>
@@ -163,7 +174,7 @@ struct Min {
     const T least = left < right ? left : right;
     if constexpr (Float<T>) {
       // The two differ only for zeros and NaNs, and there OR keeps the minus sign or the NaN.
-      return from_bits(bits_of(least) | bits_of(right < left ? right : left));
+      return or_bits(least, right < left ? right : left);
     } else {
       return least;
     }

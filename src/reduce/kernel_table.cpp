@@ -6,6 +6,7 @@
 #include "reduce/element.hpp"
 #include "reduce/kernels.hpp"
 #include "reduce/loops.hpp"
+#include "reduce/vector.hpp"
 
 namespace sennit {
 namespace {
@@ -99,11 +100,11 @@ consteval KernelTable make_table() {
   row(DType::float8_e5m2) = float_row<Float8E5M2>();
   row(DType::float8_e5m2fnuz) = float_row<Float8E5M2Fnuz>();
   row(DType::float8_e8m0fnu) = float_row<Float8E8M0Fnu>();
-  row(DType::float16) = float_row<Float16>();
+  row(DType::float16) = float_row<vector::Float16>();
   row(DType::bfloat16) = float_row<BFloat16>();
   row(DType::float32) = float_row<Plain<float>>();
   row(DType::float64) = float_row<Plain<double>>();
-  row(DType::complex32) = complex_row<Float16>();
+  row(DType::complex32) = complex_row<vector::Float16>();
   row(DType::complex64) = complex_row<Plain<float>>();
   row(DType::complex128) = complex_row<Plain<double>>();
   return table;

@@ -10,10 +10,7 @@
 #include <type_traits>
 
 #include "reduce/element.hpp"
-
-#ifdef __F16C__
-#include <immintrin.h>
-#endif
+#include "reduce/vector.hpp"
 
 // Buffers either coincide or do not overlap, so no iteration depends on another. Left to itself the
 // compiler would test for overlap, and work in place one element at a time.
@@ -27,7 +24,10 @@ namespace sennit::loops {
 namespace {  // NOLINT(google-build-namespaces, cert-dcl59-cpp)
 
 using element::BFloat16;
-using element::Float16;
+using element::Plain;
+using vector::Float16;
+using vector::Floats;
+using vector::Words;
 
 template <class Format>
 SENNIT_ELEMENT typename Format::Wide load(const std::byte* data, std::size_t index) {
@@ -42,118 +42,99 @@ SENNIT_ELEMENT void store(Stored stored, std::byte* out, std::byte* copy, std::s
   if (copy != nullptr) __builtin_memcpy(copy + (index * sizeof stored), &stored, sizeof stored);
 }
 
-#ifdef __F16C__
-
-// Compilers do not vectorise with float16's conversion instructions, so they are named here.
-#ifdef __AVX512F__
-using Floats = __m512;
-using Halves = __m256i;
-// The unmasked forms draw false warnings from GCC 12.
-SENNIT_ELEMENT Floats widen_block(Halves halves) { return _mm512_maskz_cvtph_ps(0xFFFF, halves); }
-SENNIT_ELEMENT Halves round_block(Floats floats) {
-  return _mm512_maskz_cvtps_ph(0xFFFF, floats, _MM_FROUND_TO_NEAREST_INT);
-}
-#else
-using Floats = __m256;
-using Halves = __m128i;
-SENNIT_ELEMENT Floats widen_block(Halves halves) { return _mm256_cvtph_ps(halves); }
-SENNIT_ELEMENT Halves round_block(Floats floats) {
-  return _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT);
-}
-#endif
-
-constexpr std::size_t kBlockScalars = sizeof(Floats) / sizeof(float);
-
-struct Block {
-  float at[kBlockScalars];  // NOLINT(*-avoid-c-arrays): std::array has external linkage
-};
+#if defined(__F16C__) && defined(__AVX2__)
 
 template <class Format>
-SENNIT_ELEMENT Block load_block(const std::byte* data, std::size_t index) {
+SENNIT_ELEMENT Floats load_floats(const std::byte* data, std::size_t index) {
   if constexpr (std::is_same_v<Format, Float16>) {
-    Halves halves;
-    __builtin_memcpy(&halves, data + (index * sizeof halves), sizeof halves);
-    return __builtin_bit_cast(Block, widen_block(halves));
+    return vector::widen_float16(load<Plain<vector::Halves>>(data, index));
   } else {
-    return load<element::Plain<Block>>(data, index);
+    return load<Plain<Floats>>(data, index);
   }
 }
 
-template <class Value, class... Blocks>
-SENNIT_ELEMENT Floats map_block(Value value, const Blocks&... operands) {
-  Block values;
-#pragma GCC unroll 1  // as a loop, it becomes one vector operation
-  for (std::size_t i = 0; i < kBlockScalars; ++i) values.at[i] = value(operands.at[i]...);
-  return __builtin_bit_cast(Floats, values);
-}
-
-// Does what map() does for whole blocks, and returns how many scalars they cover.
+// map(), for whole vectors, where a format is float16. Returns how many scalars that covers.
 template <class In, class Out, class Value, class... Operands>
-SENNIT_ELEMENT std::size_t map_blocks(std::size_t scalars, std::byte* out, std::byte* copy,
-                                      Value value, Operands... operands) {
-  const std::size_t blocks = scalars / kBlockScalars;
-  for (std::size_t i = 0; i < blocks; ++i) {
-    const Floats values = map_block(value, load_block<In>(operands, i)...);
+SENNIT_ELEMENT std::size_t map_float16(std::size_t scalars, std::byte* out, std::byte* copy,
+                                       Value value, Operands... operands) {
+  const std::size_t vectors = scalars / vector::kFloats;
+  for (std::size_t i = 0; i < vectors; ++i) {
+    const Floats values = value(load_floats<In>(operands, i)...);
     if constexpr (std::is_same_v<Out, Float16>) {
-      store(round_block(values), out, copy, i);
+      store(vector::round_float16(values), out, copy, i);
     } else {
       store(values, out, copy, i);
     }
   }
-  return blocks * kBlockScalars;
+  return vectors * vector::kFloats;
 }
 
 #endif
 
-// Stores value(operands[i]...), rounded, for each i.
+// The same, where both formats are bfloat16.
+template <class Value, class... Operands>
+SENNIT_ELEMENT std::size_t map_bfloat16(std::size_t scalars, std::byte* out, std::byte* copy,
+                                        Value value, Operands... operands) {
+  const std::size_t vectors = scalars / (2 * vector::kFloats);
+  for (std::size_t i = 0; i < vectors; ++i) {
+    const Floats even = value(vector::even_bfloat16(load<Plain<Words>>(operands, i))...);
+    const Floats odd = value(vector::odd_bfloat16(load<Plain<Words>>(operands, i))...);
+    store(vector::round_bfloat16(even, odd), out, copy, i);
+  }
+  return vectors * 2 * vector::kFloats;
+}
+
+// Stores value(operands[i]...), rounded, for each i. `value` must take vectors as well as scalars.
 template <class In, class Out, class Value, class... Operands>
 SENNIT_ELEMENT void map(std::size_t scalars, std::byte* out, std::byte* copy, Value value,
                         Operands... operands) {
   std::size_t done = 0;
-#ifdef __F16C__
+#if defined(__F16C__) && defined(__AVX2__)
   if constexpr (std::is_same_v<In, Float16> || std::is_same_v<Out, Float16>) {
-    done = map_blocks<In, Out>(scalars, out, copy, value, operands...);
+    done = map_float16<In, Out>(scalars, out, copy, value, operands...);
   }
 #endif
+  if constexpr (std::is_same_v<In, BFloat16> && std::is_same_v<Out, BFloat16>) {
+    done = map_bfloat16(scalars, out, copy, value, operands...);
+  }
   SENNIT_INDEPENDENT
   for (std::size_t i = done; i < scalars; ++i) {
     store(Out::round(value(load<In>(operands, i)...)), out, copy, i);
   }
 }
 
-template <bool Averages, class Wide>
-SENNIT_ELEMENT Wide average_if(Wide sum, int ranks) {
-  if constexpr (Averages) return sum / static_cast<Wide>(ranks);
+template <bool Averages, class Format, class T>
+SENNIT_ELEMENT T average_if(T sum, int ranks) {
+  if constexpr (Averages) return sum / static_cast<typename Format::Wide>(ranks);
   return sum;
 }
 
 template <class Operator, class In, class Out, bool Averages = false>
 void join(const std::byte* left, const std::byte* right, std::size_t scalars, std::byte* out,
           std::byte* copy, int ranks) {
-  using Wide = typename In::Wide;
-  const auto value = [ranks](Wide a, Wide b) {
-    return average_if<Averages>(Operator::apply(a, b), ranks);
+  const auto value = [ranks](auto a, auto b) {
+    return average_if<Averages, In>(Operator::apply(a, b), ranks);
   };
   map<In, Out>(scalars, out, copy, value, left, right);
 }
 
 template <class In, class Out, bool Averages = false>
 void convert(const std::byte* in, std::size_t scalars, std::byte* out, std::byte* copy, int ranks) {
-  const auto value = [ranks](typename In::Wide a) { return average_if<Averages>(a, ranks); };
+  const auto value = [ranks](auto a) { return average_if<Averages, In>(a, ranks); };
   map<In, Out>(scalars, out, copy, value, in);
 }
 
 template <class In>
 void scale(const std::byte* input, std::size_t scalars, double factor, std::byte* partial) {
   using Wide = typename In::Wide;
-  const auto value = [factor = static_cast<Wide>(factor)](Wide a) { return a * factor; };
-  map<In, element::Plain<Wide>>(scalars, partial, nullptr, value, input);
+  const auto value = [factor = static_cast<Wide>(factor)](auto a) { return a * factor; };
+  map<In, Plain<Wide>>(scalars, partial, nullptr, value, input);
 }
 
 template <class T>
 void multiply_complex(const std::byte* left, const std::byte* right, std::size_t scalars,
                       std::byte* out, std::byte* copy, int /*ranks*/) {
-  using Scalar = element::Plain<T>;
+  using Scalar = Plain<T>;
   SENNIT_INDEPENDENT
   for (std::size_t i = 0; i < scalars; i += 2) {
     const auto product = element::multiply<T>({load<Scalar>(left, i), load<Scalar>(left, i + 1)},
