@@ -43,3 +43,10 @@ if(SENNIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+# The wheel's native part. The torch adapter goes in as source, with the headers that it needs.
+if(SKBUILD)
+  install(TARGETS sennit LIBRARY DESTINATION sennit)
+  install(DIRECTORY include DESTINATION sennit)
+  install(DIRECTORY bindings/torch/ DESTINATION sennit/torch/adapter)
+endif()

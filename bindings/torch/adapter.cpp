@@ -1,0 +1,15 @@
+// The whole adapter as one translation unit. It is compiled on the user's machine, where nearly
+// all the time goes into torch's headers, so they are read once.
+
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "backend.cpp"
+#include "checks.cpp"
+#include "collectives.cpp"
+#include "interpreter.cpp"
+#include "lazy_views.cpp"
+#include "module.cpp"
+#include "send_recv.cpp"
+#include "sparse.cpp"
+#include "tensors.cpp"
+#include "work.cpp"
+// NOLINTEND(bugprone-suspicious-include)

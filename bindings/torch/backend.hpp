@@ -1,0 +1,151 @@
+// The c10d::Backend that serves one of torch's process groups with one Sennit group.
+#pragma once
+
+#include <torch/version.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <vector>
+
+#include "sennit/group.hpp"
+#include "tensors.hpp"
+#include "work.hpp"
+
+namespace sennit::adapter {
+
+using TensorVector = std::vector<Tensor>;
+using TensorVectors = std::vector<TensorVector>;
+
+inline constexpr const char* kBackendName = "sennit";
+
+// What torch knows a group by.
+struct Identity {
+  int global_rank(int rank) const { return global_ranks.empty() ? rank : global_ranks[rank]; }
+  std::vector<int> global_ranks_of(std::vector<int> ranks) const {
+    for (int& rank : ranks) rank = global_rank(rank);
+    return ranks;
+  }
+
+  std::string name;
+  std::vector<int> global_ranks;  // empty for the world
+  std::chrono::milliseconds timeout;
+  std::string label;  // what the program calls its backend; profiler events begin with it
+};
+
+// A call, as far as all kinds are alike.
+struct Call {
+  c10d::OpType type;
+  const char* event;
+  Tensors inputs{};
+  Tensors outputs{};
+  bool compound = false;  // takes several of the core's calls, or computes between them
+};
+
+class Backend final : public c10d::Backend {
+ public:
+  // Unlike its base, this can be deep-copied from Python, as split_group does.
+  struct Options : c10d::Backend::Options {
+    using c10d::Backend::Options::Options;
+  };
+  using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
+  using OptionsPtr = c10::intrusive_ptr<c10d::Backend::Options>;
+
+  static c10::intrusive_ptr<Backend> join(c10d::Store& store, int rank, int size,
+                                          Identity identity);
+  Backend(Group group, Identity identity);
+  ~Backend() override;
+
+  // backend.cpp
+  const std::string getBackendName() const override { return kBackendName; }
+  OptionsPtr getBackendOptions() override;
+  void setTimeout(std::chrono::milliseconds timeout) override;
+  void setSequenceNumberForGroup() override {}
+  std::uint64_t getSequenceNumberForGroup() override { return issued_; }
+  void startCoalescing() override;
+  WorkPtr endCoalescing() override;
+  bool supportsSplitting() const override { return true; }
+  BackendPtr split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+                   const OptionsPtr& options) override;
+  bool supportsShrinking() const override { return true; }
+  BackendPtr shrink(const std::vector<std::int64_t>& excluded, int flags,
+                    const OptionsPtr& options) override;
+  void shutdown() override;
+  void abort() override;
+
+  // collectives.cpp
+  WorkPtr allreduce(TensorVector& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_sparse(TensorVector& tensors, const c10d::AllreduceOptions& options) override;
+  WorkPtr allreduce_coalesced(TensorVector& tensors,
+                              const c10d::AllreduceCoalescedOptions& options) override;
+  WorkPtr reduce(TensorVector& tensors, const c10d::ReduceOptions& options) override;
+  WorkPtr broadcast(TensorVector& tensors, const c10d::BroadcastOptions& options) override;
+  WorkPtr allgather(TensorVectors& outputs, TensorVector& inputs,
+                    const c10d::AllgatherOptions& options) override;
+  WorkPtr allgather_coalesced(TensorVectors& outputs, TensorVector& inputs,
+                              const c10d::AllgatherOptions& options) override;
+  WorkPtr _allgather_base(Tensor& output, Tensor& input,
+                          const c10d::AllgatherOptions& options) override;
+  WorkPtr allgather_into_tensor_coalesced(TensorVector& outputs, TensorVector& inputs,
+                                          const c10d::AllgatherOptions& options) override;
+  WorkPtr gather(TensorVectors& outputs, TensorVector& inputs,
+                 const c10d::GatherOptions& options) override;
+#if TORCH_VERSION_MINOR >= 14
+  WorkPtr gather_single(Tensor& output, Tensor& input, const c10d::GatherOptions& options) override;
+#endif
+  WorkPtr scatter(TensorVector& outputs, TensorVectors& inputs,
+                  const c10d::ScatterOptions& options) override;
+  WorkPtr reduce_scatter(TensorVector& outputs, TensorVectors& inputs,
+                         const c10d::ReduceScatterOptions& options) override;
+  WorkPtr _reduce_scatter_base(Tensor& output, Tensor& input,
+                               const c10d::ReduceScatterOptions& options) override;
+  WorkPtr reduce_scatter_tensor_coalesced(TensorVector& outputs, TensorVector& inputs,
+                                          const c10d::ReduceScatterOptions& options) override;
+  WorkPtr alltoall(TensorVector& outputs, TensorVector& inputs,
+                   const c10d::AllToAllOptions& options) override;
+  WorkPtr alltoall_base(Tensor& output, Tensor& input, std::vector<std::int64_t>& output_rows,
+                        std::vector<std::int64_t>& input_rows,
+                        const c10d::AllToAllOptions& options) override;
+  WorkPtr barrier(const c10d::BarrierOptions& options) override;
+
+  // send_recv.cpp
+  WorkPtr send(TensorVector& tensors, int destination, int tag) override;
+  WorkPtr recv(TensorVector& tensors, int source, int tag) override;
+  WorkPtr recvAnysource(TensorVector& tensors, int tag) override;
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool wait_all_ranks) override;
+
+ private:
+  // Makes a collective whose arguments have been checked. Defined in launch.hpp.
+  template <class TorchOptions, class Issue>
+  WorkPtr launch(const Call& call, const TorchOptions& options, Issue issue);
+
+  // The flat forms, for one pair of tensors or several.
+  WorkPtr all_gather_flat(c10d::OpType type, Tensors outputs, Tensors inputs,
+                          const c10d::AllgatherOptions& options);
+  WorkPtr reduce_scatter_flat(c10d::OpType type, Tensors outputs, Tensors inputs,
+                              const c10d::ReduceScatterOptions& options);
+  WorkPtr receive(c10d::OpType type, const char* event, TensorVector& tensors, int source, int tag);
+
+  c10::intrusive_ptr<CallWork> make_work(const Call& call);
+  // Returns `work`, having added it to the batch if one is open.
+  WorkPtr hand_out(WorkPtr work);
+  BackendPtr subgroup(const std::vector<int>& ranks, Identity identity);
+
+  // Shared with queued calls, which may outlive this object.
+  const std::shared_ptr<Group> group_;
+  const Identity identity_;
+  std::atomic<std::chrono::milliseconds> timeout_;
+  // Collectives as torch counts them: when issued, not when started, and a compound one once.
+  std::atomic<std::uint64_t> issued_ = 0;
+  std::atomic<std::int64_t> monitored_barriers_ = 0;
+
+  std::atomic<bool> batching_ = false;
+  std::mutex batch_mutex_;
+  std::vector<WorkPtr> batch_;
+};
+
+}  // namespace sennit::adapter

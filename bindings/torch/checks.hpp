@@ -1,0 +1,75 @@
+// Refusing wrong arguments, by the names that they have in torch.distributed, before anything is
+// sent or queued.
+#pragma once
+
+#include <c10/util/StringUtil.h>
+
+#include <cstdint>
+#include <ostream>
+#include <torch/csrc/distributed/c10d/Types.hpp>
+
+#include "interpreter.hpp"
+#include "tensors.hpp"
+
+namespace sennit::adapter {
+
+// An argument, or one entry of a list argument.
+struct Name {
+  Name(const char* text, std::int64_t index = -1) : text(text), index(index) {}
+  friend std::ostream& operator<<(std::ostream& out, const Name& name) {
+    return name.index < 0 ? out << name.text : out << name.text << '[' << name.index << ']';
+  }
+
+  const char* text;
+  std::int64_t index;
+};
+
+enum class Use : std::uint8_t { read, write };
+
+// The checks of one call. They allocate nothing unless they fail.
+class Checks {
+ public:
+  Checks(const char* call, int size) : call_(call), size_(size) {}
+
+  template <class... Pieces>
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse(const Pieces&... pieces) const {
+    raise(Error(Cause::invalid_argument, c10::str(call_, ": ", pieces...)));
+  }
+
+  // The entry of one of c10d's lists over a rank's devices, of which there can be only one.
+  template <class Entry>
+  const Entry& only(const std::vector<Entry>& list, Name name) const {
+    length(list.size(), name, 1, "as a rank uses one device");
+    return list.front();
+  }
+  void length(std::size_t length, Name name, std::size_t expected, const char* why) const;
+
+  // A dense tensor, with the dtype and device of those checked before it.
+  void tensor(const Tensor& tensor, Name name, Use use);
+  // One such tensor for each rank.
+  void per_rank(Tensors tensors, const char* name, Use use);
+  // Forgets the tensors checked so far: the next may have another dtype.
+  void next_call() { first_ = nullptr; }
+
+  void same_count(const Tensor& tensor, Name name, const Tensor& other, Name other_name) const;
+  // `whole` has room for one `part` from each rank, and no more.
+  void one_part_per_rank(const Tensor& whole, Name name, const Tensor& part, Name part_name) const;
+  // `rows` cut `tensor` into one part for each rank; none mean equal parts. Returns the number of
+  // elements in the part of `rank`.
+  std::int64_t split(const Tensor& tensor, Name name, c10::IntArrayRef rows, Name rows_name,
+                     int rank) const;
+
+  int rank(std::int64_t rank, Name name) const;
+  // `op` has a meaning for the tensor's dtype.
+  Reduction reduction(const c10d::ReduceOp& op, const Tensor& tensor) const;
+
+ private:
+  Reduction translate(const c10d::ReduceOp& op) const;
+
+  const char* call_;
+  int size_;
+  const Tensor* first_ = nullptr;
+  Name first_name_ = "";
+};
+
+}  // namespace sennit::adapter

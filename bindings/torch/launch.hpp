@@ -1,0 +1,84 @@
+// How a collective runs. Each is written once, for plain tensors, as a function of a Step. That
+// one function serves the blocking and the asynchronous form, and tensors of any layout.
+#pragma once
+
+#include <ATen/ThreadLocalState.h>
+#include <ATen/record_function.h>
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "backend.hpp"
+#include "interpreter.hpp"
+
+namespace sennit::adapter {
+
+// What a collective's function works on. It returns the Work of the core's call. A compound
+// collective only ever gets a blocking Step, so the Work that it returns does not matter.
+struct Step {
+  // The options for a call whose messages show the shape of `tensor`.
+  CallOptions about(const Tensor& tensor) const {
+    CallOptions shown = options;
+    shown.shape = {tensor.sizes().data(), tensor.sizes().size()};
+    return shown;
+  }
+
+  Group& group;
+  Tensors inputs;
+  Tensors outputs;
+  CallOptions options;
+};
+
+// Runs `issue` to its end on this thread.
+template <class Issue>
+void run_now(Group& group, Tensors inputs, Tensors outputs, std::chrono::milliseconds timeout,
+             const Issue& issue) {
+  if (are_plain(inputs) && are_plain(outputs)) {
+    issue(Step{group, inputs, outputs, {.timeout = timeout}});
+    return;
+  }
+  const Operands plain = pack(inputs, outputs);
+  issue(Step{group, plain.inputs, plain.outputs, {.timeout = timeout}});
+  unpack(plain.outputs, outputs);
+}
+
+// c10d's "unset" is negative and the core's is zero, which c10d takes for "no time at all".
+inline std::chrono::milliseconds call_timeout(std::chrono::milliseconds timeout) {
+  using namespace std::chrono_literals;
+  return timeout < 0ms ? 0ms : std::max(timeout, 1ms);
+}
+
+template <class TorchOptions, class Issue>
+WorkPtr Backend::launch(const Call& call, const TorchOptions& options, Issue issue) {
+  issued_.fetch_add(1, std::memory_order_relaxed);
+  const std::chrono::milliseconds timeout = call_timeout(options.timeout);
+  return with_python_errors([&]() -> WorkPtr {
+    // A blocking call needs a handle only for the profiler, or for torch's register of calls in
+    // flight, which cannot hold a null one.
+    c10::intrusive_ptr<CallWork> work;
+    if (options.asyncOp || at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input()) {
+      work = make_work(call);
+    }
+
+    if (!options.asyncOp) {
+      run_now(*group_, call.inputs, call.outputs, timeout, issue);
+      if (!work) return {};
+      work->follow({});
+    } else if (!call.compound && are_plain(call.inputs) && are_plain(call.outputs)) {
+      const CallOptions async{.async = true, .timeout = timeout, .keep_alive = work->operands()};
+      work->follow(issue(Step{*group_, call.inputs, call.outputs, async}));
+    } else {
+      // Packing waits for the call's turn, as the inputs may be the outputs of earlier calls.
+      work->follow(group_->enqueue([group = group_, operands = work->operands(), timeout, issue,
+                                    caller = at::ThreadLocalState()] {
+        const at::ThreadLocalStateGuard as_caller(caller);
+        run_now(*group, operands->inputs, operands->outputs, timeout, issue);
+      }));
+    }
+    return hand_out(std::move(work));
+  });
+}
+
+}  // namespace sennit::adapter

@@ -1,0 +1,37 @@
+// The adapter as a Python module, which sennit.torch loads.
+
+#include <pybind11/chrono.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "backend.hpp"
+#include "interpreter.hpp"
+
+PYBIND11_MODULE(sennit_adapter, module) {
+  namespace py = pybind11;
+  using sennit::adapter::Backend;
+
+  py::class_<Backend::Options, c10d::Backend::Options, c10::intrusive_ptr<Backend::Options>>(
+      module, "Options")
+      .def("__deepcopy__", [](const Backend::Options& options, const py::dict& /*memo*/) {
+        return c10::make_intrusive<Backend::Options>(options);
+      });
+
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def_property_readonly("options", &Backend::getBackendOptions)
+      // torch has non-members call this when a group is made; here only members take part.
+      .def("perform_nocolor_split",
+           [](const Backend& /*backend*/, const py::object& /*device*/) {});
+
+  module.def(
+      "join",
+      [](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size, std::string name,
+         std::vector<int> global_ranks, std::chrono::milliseconds timeout, std::string label) {
+        return Backend::join(*store, rank, size,
+                             {std::move(name), std::move(global_ranks), timeout, std::move(label)});
+      },
+      py::arg("store"), py::kw_only(), py::arg("rank"), py::arg("size"), py::arg("name"),
+      py::arg("global_ranks"), py::arg("timeout"), py::arg("label"));
+
+  module.def("prepare_for_exit", &sennit::adapter::prepare_for_exit);
+}

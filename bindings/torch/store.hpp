@@ -1,0 +1,41 @@
+// torch's store, as the store through which a group's members meet.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <string>
+#include <thread>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "sennit/store.hpp"
+
+namespace sennit::adapter {
+
+class TorchStore final : public Store {
+ public:
+  explicit TorchStore(c10d::Store& store) : store_(store) {}
+
+  void set(const std::string& key, const std::string& value) override { store_.set(key, value); }
+
+  // Polls, because a c10d::Store::wait that runs out logs warnings and throws what a broken store
+  // throws.
+  std::optional<std::string> get(const std::string& key,
+                                 std::chrono::milliseconds patience) override {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = Clock::now();
+    while (!store_.check({key})) {
+      const Clock::duration waited = Clock::now() - start;
+      if (waited >= patience) return std::nullopt;
+      std::this_thread::sleep_for(std::min<Clock::duration>(waited, kLongestPause));
+    }
+    return store_.get_to_str(key);
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds kLongestPause{20};
+
+  c10d::Store& store_;
+};
+
+}  // namespace sennit::adapter

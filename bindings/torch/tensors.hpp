@@ -1,0 +1,79 @@
+// Tensors as the core's buffers: directly where their memory allows, and through a copy otherwise.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
+
+#include <cstdint>
+
+#include "sennit/buffer.hpp"
+
+namespace sennit::adapter {
+
+using at::Tensor;
+using Tensors = c10::ArrayRef<Tensor>;
+
+// DType::byte for a type that the core does not know.
+DType dtype_of(const Tensor& tensor);
+
+// Whether the tensor's memory holds exactly its values, in index order.
+inline bool is_plain(const Tensor& tensor) {
+  return tensor.layout() == at::kStrided && tensor.is_contiguous() && !tensor.is_conj() &&
+         !tensor.is_neg() && !tensor._is_zerotensor();
+}
+bool are_plain(Tensors tensors);
+
+// The memory of a plain tensor. This is the one place that says on which device a buffer lies.
+Buffer buffer_of(const Tensor& tensor);
+
+// One buffer for each rank, to be passed as Parts or ConstParts.
+template <class Byte>
+class BasicPartList {
+ public:
+  // One plain tensor for each rank.
+  explicit BasicPartList(Tensors tensors) {
+    for (const Tensor& tensor : tensors) list_.push_back(buffer_of(tensor));
+  }
+  // One plain tensor, of which each rank has so many rows. No rows at all mean equal parts.
+  BasicPartList(const Tensor& tensor, c10::IntArrayRef rows) : whole_(buffer_of(tensor)) {
+    const std::size_t row = rows.empty() || whole_.count == 0 ? 0 : whole_.count / tensor.size(0);
+    std::size_t first = 0;
+    for (const std::int64_t count : rows) {
+      list_.push_back(whole_.slice(first, count * row));
+      first += count * row;
+    }
+  }
+
+  operator BasicParts<Byte>() const {
+    BasicParts<Byte> parts;
+    if (list_.empty()) parts.whole = whole_;
+    parts.list = {list_.data(), list_.size()};
+    return parts;
+  }
+
+ private:
+  BasicBuffer<Byte> whole_;
+  c10::SmallVector<BasicBuffer<Byte>, 16> list_;
+};
+
+using PartList = BasicPartList<std::byte>;
+using ConstPartList = BasicPartList<const std::byte>;
+
+// The tensors of one call, held for as long as it runs.
+struct Operands {
+  Operands() = default;
+  Operands(Tensors inputs, Tensors outputs)
+      : inputs(inputs.begin(), inputs.end()), outputs(outputs.begin(), outputs.end()) {}
+
+  c10::SmallVector<Tensor, 2> inputs;
+  c10::SmallVector<Tensor, 2> outputs;
+};
+
+// Plain stand-ins for a call's tensors. One that is plain already, or sparse, stands for itself.
+// Only inputs have their values copied; an output that is the input of the same index shares its
+// stand-in.
+Operands pack(Tensors inputs, Tensors outputs);
+// Writes the stand-ins' values to the outputs that they stand for.
+void unpack(Tensors stand_ins, Tensors outputs);
+
+}  // namespace sennit::adapter

@@ -1,0 +1,108 @@
+"""Wraps the few functions of torch.distributed that know Gloo and NCCL by name.
+
+Unless SENNIT_REPLACE is on, each leaves the groups of other backends as they would be without it.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import ProcessGroup
+from torch.distributed import distributed_c10d as c10d
+
+from sennit import settings
+from sennit.torch._backend import DEVICES, NAME, Replacing
+
+_REPLACEABLE = {"gloo", "nccl", NAME}
+
+# Each wrapper gets torch's function and the call's arguments, by name and with their defaults.
+_Arguments = dict[str, Any]
+_Original = Callable[..., Any]
+
+
+def install() -> None:
+    _wrap("_new_process_group_helper", _new_group)
+    _wrap("_create_shrunk_process_group", _shrunk_group)
+    if torch.__version__ < "2.14":
+        _wrap("monitored_barrier", _monitored_barrier)
+        _wrap("_set_pg_timeout", _set_timeout)
+
+
+def _wrap(name: str, wrapper: Callable[[_Original, _Arguments], object]) -> None:
+    # An unsupported torch may lack the function, and must still be importable.
+    if (original := getattr(c10d, name, None)) is None:
+        return
+
+    @functools.wraps(original)
+    def wrapped(*args: object, **kwargs: object) -> object:
+        call = inspect.signature(original).bind(*args, **kwargs)
+        call.apply_defaults()
+        return wrapper(original, call.arguments)
+
+    for module in (c10d, dist):
+        if getattr(module, name, None) is original:
+            setattr(module, name, wrapped)
+
+
+def _is_ours(group: object) -> bool:
+    return isinstance(group, ProcessGroup) and any(
+        group._get_backend(device).name() == NAME for device in group._device_types
+    )
+
+
+def _new_group(original: _Original, arguments: _Arguments) -> object:
+    asked = arguments["backend"]
+    config = c10d.BackendConfig(asked) if settings.flag("SENNIT_REPLACE") else None
+    if config is None or not set(config.get_device_backend_map().values()) <= _REPLACEABLE:
+        group, store = original(**arguments)
+        _mend_default_backend(group, asked)
+        return group, store
+
+    # The options that are dropped here tune NCCL's streams and communicators.
+    label = asked if asked in _REPLACEABLE else NAME
+    group, store = original(**arguments | {"backend": NAME, "backend_options": Replacing(label)})
+    if isinstance(group, ProcessGroup):
+        # Programs branch on get_backend(), so it answers what they asked for.
+        c10d._world.pg_map[group] = (asked, store)
+        c10d._world.pg_backend_config[group] = str(config)
+    return group, store
+
+
+def _mend_default_backend(group: object, asked: str) -> None:
+    """Before 2.14, once any plugin is registered, torch gives "cpu:gloo" no default backend."""
+    if ":" in asked and isinstance(group, ProcessGroup) and group.name() == "undefined":
+        if _is_ours(group):
+            group._set_default_backend(ProcessGroup.BackendType.CUSTOM)
+        elif list(dist.Backend._plugins) == [NAME.upper()]:
+            group._set_default_backend(ProcessGroup.BackendType.GLOO)
+
+
+def _shrunk_group(original: _Original, arguments: _Arguments) -> object:
+    """torch marks a shrunk group as Gloo's or NCCL's, and DDP would cast it to their class."""
+    group, backend = original(**arguments), arguments["new_backend"]
+    if backend.name() == NAME:
+        for device in DEVICES:
+            group._register_backend(torch.device(device), ProcessGroup.BackendType.CUSTOM, backend)
+        group._set_default_backend(ProcessGroup.BackendType.CUSTOM)
+    return group
+
+
+def _monitored_barrier(original: _Original, arguments: _Arguments) -> object:
+    group: Any = arguments["group"] or c10d._get_default_group()
+    timeout = arguments["timeout"]
+    if not _is_ours(group):
+        return original(**arguments)
+    if timeout is None:
+        timeout = dist.default_pg_timeout
+    elif isinstance(timeout, float):
+        timeout = timedelta(seconds=timeout)
+    return group.monitored_barrier(timeout, wait_all_ranks=arguments["wait_all_ranks"])
+
+
+def _set_timeout(original: _Original, arguments: _Arguments) -> object:
+    group = arguments["group"] or c10d._get_default_group()
+    return group.set_timeout(arguments["timeout"]) if _is_ours(group) else original(**arguments)

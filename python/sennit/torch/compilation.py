@@ -1,0 +1,175 @@
+"""Compiles the adapter against the torch in use, and keeps the result.
+
+torch.distributed's C++ interface changes with each release, so no one binary could serve them all.
+"""
+
+import ctypes
+import fcntl
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+import torch
+
+import sennit
+from sennit import settings
+from sennit.torch import ADAPTER_MODULE
+from sennit.torch.errors import BackendError
+
+OLDEST_TORCH, NEWEST_TORCH = (2, 11), (2, 15)
+
+_PACKAGE = Path(sennit.__file__).parent
+_SOURCE = _PACKAGE / "torch" / "adapter"
+_TORCH = Path(torch.__file__).parent
+_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-shared", "-fvisibility=hidden"]
+_ELSEWHERE = (
+    "Or run `sennit build` on a machine that has the same torch and Python, and set SENNIT_CACHE"
+    " to a copy of its cache."
+)
+
+
+def library() -> Path:
+    """Where the adapter for this torch, this Python and this Sennit is kept, once it is built."""
+    _require_supported_torch()
+    facts = [
+        sennit.__version__,
+        torch.__version__,
+        torch.version.git_version,
+        sysconfig.get_config_var("SOABI"),
+        _FLAGS,
+    ]
+    key = hashlib.sha256(repr(facts).encode())
+    for file in sorted([*_SOURCE.glob("*.?pp"), *_PACKAGE.glob("include/sennit/*.hpp")]):
+        key.update(file.read_bytes())
+    return _cache() / f"adapter-torch{torch.__version__}-{key.hexdigest()[:16]}.so"
+
+
+def build() -> Path:
+    """Compiles the adapter unless it is in the cache. Of many processes, one compiles."""
+    target = library()
+    if target.exists():
+        return target
+    compiler = _compiler()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not target.exists():
+                _compile(compiler, target)
+    except OSError as error:
+        raise BackendError(
+            f"sennit: cannot build the torch adapter in {target.parent}: {error}.\n"
+            "Set SENNIT_CACHE to a folder that you can write to."
+        ) from None
+    return target
+
+
+def load() -> None:
+    """Imports the adapter, which must have been built."""
+    path = library()
+    spec = spec_from_file_location(ADAPTER_MODULE, path)
+    assert spec is not None and spec.loader is not None
+    # The adapter finds the core and torch among the loaded libraries. It holds no path to either,
+    # so a cache can be moved, and shared between environments.
+    ctypes.CDLL(str(_PACKAGE / "libsennit.so"))
+    try:
+        module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        raise BackendError(
+            f"sennit: cannot load the torch adapter: {error}.\n"
+            f"Delete {path}, and it will be compiled again."
+        ) from None
+    sys.modules[ADAPTER_MODULE] = module
+
+
+def _cache() -> Path:
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    folder = settings.text("SENNIT_CACHE") or caches / "sennit"
+    # Unlike Path.expanduser, this does not raise for a user who has no home.
+    return Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111
+
+
+def _require_supported_torch() -> None:
+    release = tuple(int(number) for number in torch.__version__.split(".")[:2])
+    if not OLDEST_TORCH <= release <= NEWEST_TORCH:
+        oldest, newest = ("{}.{}".format(*bound) for bound in (OLDEST_TORCH, NEWEST_TORCH))
+        raise BackendError(
+            f"sennit: torch {torch.__version__} is not supported: Sennit {sennit.__version__} needs"
+            f" torch {oldest} to {newest}.\nInstall one of those, as with"
+            f" `pip install 'torch>={oldest},<={newest}.99'`.",
+            "incompatible",
+        )
+    if not torch.compiled_with_cxx11_abi():
+        raise BackendError(
+            "sennit: this torch was built with _GLIBCXX_USE_CXX11_ABI=0, which is not supported.\n"
+            "Install one of torch's own builds.",
+            "incompatible",
+        )
+
+
+def _compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(command[0]):
+            return command
+    missing = f"CXX names {chosen[0]!r}, which was not found" if chosen else "none is on the PATH"
+    raise BackendError(
+        f"sennit: the torch adapter needs a C++20 compiler once, but {missing}.\n"
+        f"Install one (as with `apt install g++`) or set CXX. {_ELSEWHERE}"
+    )
+
+
+def _python_headers() -> Path:
+    folder = Path(sysconfig.get_path("include"))
+    if not (folder / "Python.h").exists():
+        raise BackendError(
+            f"sennit: the torch adapter needs Python's headers once, but {folder} has none.\n"
+            f"Install them (as with `apt install python3-dev`). {_ELSEWHERE}"
+        )
+    return folder
+
+
+def _compile(compiler: list[str], target: Path) -> None:
+    # Renamed when whole, so that those who look without the lock never see a part. The name is
+    # this process's own, since some network file systems lock within one host only.
+    partial = target.with_suffix(f".{os.uname().nodename}.{os.getpid()}.partial")
+    foreign = [_TORCH / "include", _TORCH / "include/torch/csrc/api/include", _python_headers()]
+    command = [
+        *compiler,
+        *_FLAGS,
+        f"-I{_PACKAGE / 'include'}",
+        *(f"-isystem{folder}" for folder in foreign),
+        str(_SOURCE / "adapter.cpp"),
+        *(f"-L{folder}" for folder in (_PACKAGE, _TORCH / "lib")),
+        *(f"-l{name}" for name in ("sennit", "c10", "torch_cpu", "torch_python")),
+        *("-o", str(partial)),
+    ]
+    _say(f"compiling the adapter for torch {torch.__version__}, once. This takes up to a minute.")
+    start = time.monotonic()
+    try:
+        result = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False
+        )
+        if result.returncode != 0:
+            first_lines = "\n".join(result.stderr.splitlines()[:20])
+            raise BackendError(
+                f"sennit: the torch adapter did not compile ({compiler[0]} ended with status"
+                f" {result.returncode}).\nIt needs a C++20 compiler, such as g++ 11 or later, and"
+                f" 2 GiB of memory. Set CXX to choose one.\n{shlex.join(command)}\n{first_lines}"
+            )
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+    _say(f"compiled in {time.monotonic() - start:.0f} s, and kept in {target.parent}")
+
+
+def _say(news: str) -> None:
+    print(f"sennit: {news}", file=sys.stderr, flush=True)
