@@ -15,7 +15,7 @@ using namespace element;
 using Row = KernelTable::value_type;
 
 template <class Format, class Operator, bool Averages = false>
-consteval Kernels kernels_for() {
+constexpr Kernels kernels_for() {
   using Stored = typename Format::Stored;
   using Wide = typename Format::Wide;
   using Partial = std::conditional_t<sizeof(Stored) == sizeof(Wide), Format, Plain<Wide>>;
@@ -33,9 +33,9 @@ consteval Kernels kernels_for() {
   return kernels;
 }
 
-consteval Kernels& at(Row& row, Op op) { return row[static_cast<std::size_t>(op)]; }
+constexpr Kernels& at(Row& row, Op op) { return row[static_cast<std::size_t>(op)]; }
 
-consteval Row boolean_row() {
+constexpr Row boolean_row() {
   Row row;
   at(row, Op::sum) = at(row, Op::max) = at(row, Op::bor) = kernels_for<Boolean, Or>();
   at(row, Op::product) = at(row, Op::min) = at(row, Op::band) = kernels_for<Boolean, And>();
@@ -44,7 +44,7 @@ consteval Row boolean_row() {
 }
 
 template <class T>
-consteval Row integer_row() {
+constexpr Row integer_row() {
   using Bits = Plain<std::make_unsigned_t<T>>;
   Row row;
   at(row, Op::sum) = kernels_for<Bits, Sum>();
@@ -58,7 +58,7 @@ consteval Row integer_row() {
 }
 
 template <class Format>
-consteval Row float_row() {
+constexpr Row float_row() {
   Row row;
   at(row, Op::sum) = at(row, Op::premul_sum) = kernels_for<Format, Sum>();
   at(row, Op::avg) = kernels_for<Format, Sum, true>();
@@ -69,7 +69,7 @@ consteval Row float_row() {
 }
 
 template <class Format>
-consteval Row complex_row() {
+constexpr Row complex_row() {
   Row row = float_row<Format>();
   for (Kernels& kernels : row) {
     kernels.scalars_per_element = 2;
@@ -83,7 +83,7 @@ consteval Row complex_row() {
   return row;
 }
 
-consteval KernelTable make_table() {
+constexpr KernelTable make_table() {
   KernelTable table;
   const auto row = [&table](DType dtype) -> Row& { return table[static_cast<std::size_t>(dtype)]; };
   row(DType::boolean) = boolean_row();

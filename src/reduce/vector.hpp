@@ -48,7 +48,8 @@ SENNIT_ELEMENT Halves round_float16(Floats values) {
 struct Float16 : element::Float16 {
   static SENNIT_ELEMENT float widen(Stored code) { return _cvtsh_ss(code); }
   static SENNIT_ELEMENT Stored round(float value) {
-    return _cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT);
+    const __m128i codes = _mm_cvtps_ph(_mm_set_ss(value), _MM_FROUND_TO_NEAREST_INT);
+    return static_cast<Stored>(_mm_cvtsi128_si32(codes));
   }
 };
 #else

@@ -205,7 +205,7 @@ TEST(Reducer, Every16BitFloatMatchesTheReference) {
   std::vector<std::uint16_t> codes(1 << 16);
   for (std::size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<std::uint16_t>(i);
   std::vector<Bytes> inputs{bytes_of(codes)};
-  std::ranges::rotate(codes, codes.begin() + 0x8000);  // the negations
+  for (std::uint16_t& code : codes) code ^= 0x8000;  // the negations
   inputs.push_back(bytes_of(codes));
   const std::vector<Bytes> neighbours{inputs[0], random_elements(DType::uint16, codes.size(), 1)};
   for_each_reduction([&](DType dtype, Op op) {
