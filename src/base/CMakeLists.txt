@@ -1,1 +1,1 @@
-target_sources(sennit_core PRIVATE descriptor.cpp error.cpp text.cpp)
+target_sources(sennit_core PRIVATE descriptor.cpp error.cpp hash.cpp log.cpp settings.cpp text.cpp)

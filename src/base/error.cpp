@@ -12,10 +12,10 @@ constexpr std::string_view kPrefix = "sennit: ";
 }  // namespace
 
 std::string_view name(Cause cause) {
-  constexpr std::array kNames{
-      "invalid_argument", "still_pending", "disagreement", "dead",     "departed",
-      "unreachable",      "frozen",        "late",         "deadlock", "interrupted",
-      "aborted",          "incompatible",  "system",       "closed"};
+  constexpr std::array kNames{"invalid_argument", "still_pending", "disagreement", "dead",
+                              "departed",         "unreachable",   "frozen",       "late",
+                              "deadlock",         "interrupted",   "aborted",      "incompatible",
+                              "system",           "closed"};
   static_assert(kNames.size() == static_cast<std::size_t>(Cause::closed) + 1);
   return kNames.at(static_cast<std::size_t>(cause));
 }

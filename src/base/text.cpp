@@ -15,6 +15,31 @@ std::string join(std::span<const std::string> pieces, std::string_view separator
   return text;
 }
 
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kPadding = " \t\r\n\"'";
+  text.remove_prefix(std::min(text.find_first_not_of(kPadding), text.size()));
+  return text.substr(0, text.find_last_not_of(kPadding) + 1);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& character : lower) {
+    if (character >= 'A' && character <= 'Z') character += 'a' - 'A';
+  }
+  return lower;
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> words;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find_first_of(", "), text.size());
+    const std::string_view word = trimmed(text.substr(0, end));
+    if (!word.empty()) words.emplace_back(word);
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return words;
+}
+
 std::string printable(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string safe;

@@ -1,4 +1,4 @@
-// Building the text of messages.
+// Building the text of messages, and taking apart the text of settings.
 #pragma once
 
 #include <chrono>
@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace sennit {
 
@@ -25,6 +26,12 @@ std::string concat(const Pieces&... pieces) {
 }
 
 std::string join(std::span<const std::string> pieces, std::string_view separator);
+
+// `text` without surrounding white space and quotes.
+std::string_view trimmed(std::string_view text);
+std::string lower_case(std::string_view text);
+// The words of a list that is separated by commas or spaces.
+std::vector<std::string> split_list(std::string_view text);
 
 // `text` with control characters escaped, so that it stays text on a terminal.
 std::string printable(std::string_view text);

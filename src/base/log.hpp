@@ -1,0 +1,33 @@
+// Lines for the user, on standard error.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/text.hpp"
+
+namespace sennit {
+
+enum class LogLevel : std::uint8_t { error, warn, info, debug };
+
+// Writes "sennit: <level>: <text>" in one piece, so that ranks' lines do not interleave.
+void write_log(LogLevel level, std::string_view text);
+
+struct Log {
+  [[nodiscard]] bool shows(LogLevel wanted) const { return wanted <= level; }
+
+  template <class... Pieces>
+  void warn(const Pieces&... pieces) const {
+    if (shows(LogLevel::warn)) write_log(LogLevel::warn, concat(pieces...));
+  }
+  template <class... Pieces>
+  void info(const Pieces&... pieces) const {
+    if (shows(LogLevel::info)) write_log(LogLevel::info, concat(pieces...));
+  }
+
+  bool operator==(const Log&) const = default;
+
+  LogLevel level = LogLevel::warn;
+};
+
+}  // namespace sennit

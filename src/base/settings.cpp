@@ -1,0 +1,180 @@
+#include "base/settings.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+#include <span>
+
+#include "base/error.hpp"
+
+namespace sennit {
+namespace {
+
+using Value = const std::string&;
+
+template <class Number>
+std::optional<Number> number_in(std::string_view text) {
+  text = trimmed(text);
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
+
+std::optional<bool> truth_of(Value value) {
+  const std::string word = lower_case(value);
+  if (word == "1" || word == "true" || word == "on" || word == "yes") return true;
+  if (word == "0" || word == "false" || word == "off" || word == "no") return false;
+  return std::nullopt;
+}
+
+bool read_seconds(Duration& duration, Value value) {
+  const auto seconds = number_in<double>(value);
+  if (!seconds || !(*seconds > 0)) return false;
+  const std::chrono::duration<double> wanted(*seconds);
+  duration = wanted < kForever ? std::chrono::duration_cast<Duration>(wanted) : kForever;
+  return true;
+}
+
+using Choice = std::pair<std::string_view, bool*>;
+
+// Sets the flag of each choice that `value` lists, and clears the others.
+bool read_choices(std::span<const Choice> choices, Value value) {
+  for (const Choice& choice : choices) *choice.second = false;
+  const std::vector<std::string> words = split_list(lower_case(value));
+  for (const std::string& word : words) {
+    const auto choice = std::ranges::find(choices, word, &Choice::first);
+    if (choice == choices.end()) return false;
+    *choice->second = true;
+  }
+  return !words.empty();
+}
+
+bool read_log(Settings& settings, Value value) {
+  constexpr std::array<std::string_view, 4> kLevels{"error", "warn", "info", "debug"};
+  const std::string word = lower_case(value);
+  const auto* level = std::ranges::find(kLevels, word == "warning" ? "warn" : word);
+  if (level == kLevels.end()) return false;
+  settings.log.level = static_cast<LogLevel>(level - kLevels.begin());
+  return true;
+}
+
+bool read_nccl_debug(Settings& settings, Value value) {
+  const std::string word = lower_case(value);
+  if (word == "info") settings.log.level = LogLevel::info;
+  if (word == "trace") settings.log.level = LogLevel::debug;
+  return true;
+}
+
+bool read_links(Settings& settings, Value value) {
+  return read_choices(
+      std::array{Choice{"shm", &settings.allow_shm}, Choice{"tcp", &settings.allow_tcp}},
+      lower_case(value) == "both" ? "shm,tcp" : value);
+}
+
+bool read_cuda_paths(Settings& settings, Value value) {
+  return read_choices(
+      std::array{Choice{"staged", &settings.allow_staged}, Choice{"device", &settings.allow_device},
+                 Choice{"nccl", &settings.allow_nccl}},
+      value);
+}
+
+bool read_ports(Settings& settings, Value value) {
+  const std::size_t dash = value.find_first_of("-:");
+  const auto first = number_in<std::uint16_t>(value.substr(0, dash));
+  const auto last =
+      dash == std::string::npos ? first : number_in<std::uint16_t>(value.substr(dash + 1));
+  if (!first || !last || *first == 0 || *last < *first) return false;
+  settings.first_port = *first;
+  settings.last_port = *last;
+  return true;
+}
+
+template <std::string Settings::* Field>
+bool read_text(Settings& settings, Value value) {
+  settings.*Field = value;
+  return true;
+}
+
+struct Variable {
+  std::string_view name;
+  bool (*read)(Settings&, Value);
+  std::string_view expected{};  // completes "it must be ..."
+};
+
+// A later row overrides an earlier one, so other libraries' spellings come first.
+constexpr std::array kVariables{
+    Variable{"NCCL_DEBUG", read_nccl_debug},
+    Variable{"NCCL_HOSTID", read_text<&Settings::host>},
+    Variable{"NCCL_P2P_DISABLE",
+             [](Settings& settings, Value value) {
+               settings.allow_device = !truth_of(value).value_or(false);
+               return true;
+             }},
+    Variable{"GLOO_SOCKET_IFNAME", read_text<&Settings::interfaces>},
+    Variable{"NCCL_SOCKET_IFNAME", read_text<&Settings::interfaces>},
+    Variable{"SENNIT_INTERFACES", read_text<&Settings::interfaces>},
+    Variable{"SENNIT_LOG", read_log, "error, warn, info or debug"},
+    Variable{"SENNIT_LINKS", read_links, "shm, tcp or shm,tcp"},
+    Variable{"SENNIT_CUDA_PATHS", read_cuda_paths, "a list from staged, device and nccl"},
+    Variable{"SENNIT_PORTS", read_ports, "a range of ports, such as 40000-40100"},
+    Variable{"SENNIT_HOST", read_text<&Settings::host>},
+    Variable{"SENNIT_STORE_SECRET", read_text<&Settings::store_secret>},
+    Variable{"SENNIT_WARN_SECONDS",
+             [](Settings& to, Value value) { return read_seconds(to.warn_after, value); },
+             "a positive number"},
+    Variable{"SENNIT_UNREACHABLE_SECONDS",
+             [](Settings& to, Value value) { return read_seconds(to.unreachable_after, value); },
+             "a positive number"},
+    // The Python package acts on these two.
+    Variable{"SENNIT_REPLACE", [](Settings&, Value value) { return truth_of(value).has_value(); },
+             "1 or 0"},
+    Variable{"SENNIT_CACHE", [](Settings&, Value) { return true; }},
+};
+
+}  // namespace
+
+Environment process_environment() {
+  Environment environment;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::size_t equals = text.find('=');
+    if (equals != std::string_view::npos) {
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+    }
+  }
+  return environment;
+}
+
+Settings Settings::from(const Environment& environment) {
+  Settings settings;
+  for (const Variable& variable : kVariables) {
+    const auto entry = environment.find(variable.name);
+    if (entry == environment.end()) continue;
+    const std::string value(trimmed(entry->second));
+    if (value.empty()) continue;
+    if (!variable.read(settings, value)) {
+      refuse(variable.name, " is ", in_quotes(value), ", but it must be ", variable.expected);
+    }
+    if (variable.read == read_text<&Settings::interfaces>) {
+      settings.interfaces_variable = variable.name;
+    }
+  }
+  for (const auto& [name, value] : environment) {
+    if (name.starts_with("SENNIT_") && !trimmed(value).empty() &&
+        std::ranges::find(kVariables, name, &Variable::name) == kVariables.end()) {
+      std::vector<std::string> known;
+      for (const Variable& variable : kVariables) {
+        if (variable.name.starts_with("SENNIT_")) known.emplace_back(variable.name);
+      }
+      settings.log.warn(printable(name), " is not a setting, and is ignored. The settings are ",
+                        join(known, ", "), '.');
+    }
+  }
+  return settings;
+}
+
+}  // namespace sennit

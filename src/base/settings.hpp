@@ -1,0 +1,44 @@
+// Every environment variable that Sennit reads.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "base/clock.hpp"
+#include "base/log.hpp"
+
+namespace sennit {
+
+using Environment = std::map<std::string, std::string, std::less<>>;
+
+Environment process_environment();
+
+struct Settings {
+  // Throws Cause::invalid_argument for a bad value, and warns of an unknown SENNIT_* name.
+  static Settings from(const Environment& environment);
+
+  // Interfaces named by another library's variable are a preference, not a rule.
+  [[nodiscard]] bool interfaces_are_strict() const {
+    return interfaces_variable == "SENNIT_INTERFACES";
+  }
+
+  bool operator==(const Settings&) const = default;
+
+  Log log;
+  bool allow_shm = true;
+  bool allow_tcp = true;
+  bool allow_staged = true;
+  bool allow_device = true;
+  bool allow_nccl = true;
+  std::string interfaces;           // in NCCL's syntax; empty means all
+  std::string interfaces_variable;  // where that came from
+  std::uint16_t first_port = 0;     // zero means any
+  std::uint16_t last_port = 0;
+  std::string host;
+  std::string store_secret;
+  Duration warn_after = 60s;
+  Duration unreachable_after = 60s;
+};
+
+}  // namespace sennit
