@@ -1,0 +1,172 @@
+// Decides which thread drives the links, and how it waits.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "base/chain.hpp"
+#include "base/clock.hpp"
+#include "runtime/poller.hpp"
+#include "runtime/task.hpp"
+#include "runtime/turn_lock.hpp"
+
+namespace sennit {
+
+// Something that can continue once it has been scheduled.
+class Job : public Chained<Job> {
+ public:
+  virtual void resume() = 0;
+
+ protected:
+  ~Job() = default;
+
+ private:
+  friend class Engine;
+  bool scheduled_ = false;
+};
+
+// Something that the engine polls. No function may block.
+class Source {
+ public:
+  // Does a bounded amount of work, and returns whether there was any.
+  virtual bool poll() = 0;
+  // Makes sure that the other end will see what was sent. Called after Engine::flush_soon().
+  virtual void flush() = 0;
+  // Whether it needs polling even if no call is pending.
+  [[nodiscard]] virtual bool has_backlog() const = 0;
+  // Arranges for its descriptor or the doorbell to wake the engine when there is work. The engine
+  // polls once more before it sleeps.
+  virtual void prepare_to_sleep() = 0;
+  virtual void stop_sleeping() = 0;
+  virtual void descriptor_is_ready() = 0;
+  // poll() threw.
+  virtual void fail(const std::string& reason) = 0;
+
+ protected:
+  ~Source() = default;
+
+ private:
+  friend class Engine;
+  bool needs_flush_ = false;
+};
+
+// One lock guards all of a process's Sennit state. It is held only for bounded steps: never while
+// sleeping, and never while users' code runs. Every function here needs it.
+//
+// A thread that waits for a call is the driver: it polls the sources and resumes the jobs of all
+// groups. Further waiters sleep until their call ends or the role is free. When calls are pending
+// and nobody waits, the progress thread drives, and any waiter takes over from it.
+class Engine {
+ public:
+  // Holds the lock, and on leaving makes sure that unfinished work has a driver.
+  class Turn {
+   public:
+    explicit Turn(Engine& engine) : engine_(engine) { engine_.lock_.lock(); }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() {
+      engine_.hand_over();
+      engine_.lock_.unlock();
+    }
+
+   private:
+    Engine& engine_;
+  };
+
+  Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine() { stop(); }
+  // Ends the progress thread. Call it without the lock.
+  void stop();
+
+  TurnLock& lock() { return lock_; }
+  FramePool& frames() { return frames_; }
+  [[nodiscard]] const Descriptor& doorbell() const { return poller_.doorbell(); }
+  // Says that more ranks than cores share this machine, so that spinning would hold others up.
+  void set_crowded() { crowded_ = true; }
+
+  void add(Source& source, int descriptor = -1);
+  void watch_for_room(int descriptor, bool wanted);
+  void ignore(int descriptor);
+  // Not from within a step.
+  void remove(Source& source);
+  void flush_soon(Source& source) {
+    if (!std::exchange(source.needs_flush_, true)) unflushed_.push_back(&source);
+  }
+  // Some source has a backlog now.
+  void note_backlog() { may_have_backlog_ = true; }
+
+  void schedule(Job& job) {
+    if (!std::exchange(job.scheduled_, true)) runnable_.push(job);
+  }
+  void unschedule(Job& job) {
+    if (std::exchange(job.scheduled_, false)) runnable_.remove(job);
+  }
+
+  // Counts the calls that need a driver.
+  void call_began() { ++pending_calls_; }
+  void call_ended() {
+    --pending_calls_;
+    call_ended_.notify_all();
+  }
+  // Has the progress thread start at the end of this turn, rather than when it next looks.
+  void hurry() { hurried_ = true; }
+
+  // Drives, or waits for the thread that does, until `done` or for about `limit`. Returns `done`.
+  // A wait that has already been long passes `spin` false, and goes straight to sleep.
+  bool drive(const std::atomic<bool>& done, Duration limit, bool spin = true);
+  // Takes in what has arrived, for a thread that is not the driver. The work is bounded.
+  void catch_up();
+
+  // Call before releasing the lock other than through a Turn.
+  void hand_over() {
+    if (!unflushed_.empty()) flush();
+    if (pending_calls_ > 0 || may_have_backlog_ || waiter_asleep_) find_driver();
+    hurried_ = false;
+  }
+
+ private:
+  enum class Driver : std::uint8_t { none, waiter, background };
+  enum Rest : std::uint32_t { kAwake, kNapping, kParked };
+
+  bool step();
+  bool run_jobs();
+  void flush();
+  bool has_work();
+  void find_driver();
+  void follow(const std::atomic<bool>& done, Instant deadline);
+  void sleep(Driver self, Duration limit);
+  void dispatch(std::span<const epoll_event> events, bool is_driver);
+  void serve_in_background();
+  void rest(int& idle_naps);
+
+  TurnLock lock_;
+  Driver driver_ = Driver::none;
+  bool waiter_asleep_ = false;
+  bool background_asleep_ = false;
+  bool crowded_ = false;
+  bool hurried_ = false;
+  bool may_have_backlog_ = false;
+  int pending_calls_ = 0;
+  Chain<Job> runnable_;
+  std::vector<Source*> sources_;
+  std::vector<Source*> unflushed_;
+  FramePool frames_;
+  Condition call_ended_;  // also signalled when the driver's role falls free
+  Poller poller_;
+  std::unordered_map<int, Source*> by_descriptor_;
+
+  // What the progress thread reads without the lock.
+  alignas(64) std::atomic<bool> unattended_ = false;
+  std::atomic<bool> recently_offered_ = false;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<std::uint32_t> rest_ = kAwake;
+  std::thread background_;
+};
+
+}  // namespace sennit

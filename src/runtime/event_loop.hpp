@@ -1,0 +1,83 @@
+// The thread that serves sockets and timers off the data path: handshakes and the watch.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <thread>
+#include <unordered_map>
+
+#include "runtime/engine.hpp"
+
+namespace sennit {
+
+// Handlers run under the engine's lock, which every other use of these classes needs too. A
+// handler must not block, must tolerate being called for nothing, and may destroy its own Timer or
+// Subscription.
+class EventLoop {
+ public:
+  using Handler = std::function<void()>;
+  class Timer;
+  class Subscription;
+
+  explicit EventLoop(Engine& engine);
+  EventLoop(const EventLoop&) = delete;
+  EventLoop& operator=(const EventLoop&) = delete;
+  ~EventLoop() { stop(); }
+  // Ends the thread. Call it without the lock.
+  void stop();
+
+ private:
+  using Timers = std::multimap<Instant, Timer*>;
+
+  void serve();
+
+  Engine& engine_;
+  Poller poller_;
+  std::unordered_map<int, Handler> handlers_;
+  Timers timers_;
+  Instant sleeping_until_{};  // in the past while the thread is awake
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+class EventLoop::Timer {
+ public:
+  Timer(EventLoop& loop, Handler handler) : loop_(loop), handler_(std::move(handler)) {}
+  Timer(const Timer&) = delete;
+  Timer& operator=(const Timer&) = delete;
+  ~Timer() { cancel(); }
+
+  // Fires once, after `delay` or at the time already set, whichever is sooner.
+  void fire_within(Duration delay);
+  void cancel();
+  [[nodiscard]] bool is_set() const { return entry_.has_value(); }
+
+ private:
+  friend class EventLoop;
+
+  EventLoop& loop_;
+  Handler handler_;
+  std::optional<Timers::iterator> entry_;
+};
+
+// Calls a handler whenever a descriptor, which must outlive it, can be read.
+class EventLoop::Subscription {
+ public:
+  Subscription(EventLoop& loop, const Descriptor& descriptor, Handler handler);
+  Subscription(const Subscription&) = delete;
+  Subscription& operator=(const Subscription&) = delete;
+  ~Subscription();
+
+  // Also call it whenever the descriptor can be written.
+  void watch_for_room(bool wanted);
+
+ private:
+  EventLoop& loop_;
+  int descriptor_;
+  bool watching_for_room_ = false;
+};
+
+}  // namespace sennit
