@@ -1,0 +1,61 @@
+// A process's staging memory, which all its groups lease from and its local peers can map.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <deque>
+#include <vector>
+
+#include "links/copy.hpp"
+#include "links/parcel.hpp"
+#include "links/segment.hpp"
+
+namespace sennit {
+
+// It grows rather than waits; flow control is what bounds it. A block's `place` is its offset in
+// the segment. The block freed last is leased first, so a steady stream stays in cache.
+class Arena final : public Lender {
+ public:
+  // The unit of growth and of mapping. No block spans two slabs.
+  static constexpr std::size_t kSlabSize = std::size_t{4} << 20;
+
+  // Without a segment it uses private memory.
+  explicit Arena(Descriptor segment = {}) : segment_(std::move(segment)) {}
+
+  [[nodiscard]] const Descriptor& segment() const { return segment_; }
+
+  // At most kMaxPayload bytes, aligned to a cache line. Zero gives an empty Parcel.
+  Parcel lease(std::size_t size) {
+    if (size == 0) return {};
+    Block*& spare = spares_for(size);
+    if (spare == nullptr) return {carve(std::bit_ceil(std::max(size, kSmallestBlock))), size};
+    return {*std::exchange(spare, spare->next_spare), size};
+  }
+
+  Parcel copy_of(ConstBytes bytes) {
+    Parcel parcel = lease(bytes.size());
+    copy_bytes(parcel.data(), bytes.data(), bytes.size());
+    return parcel;
+  }
+
+  void take_back(Block& block) noexcept override {
+    block.next_spare = std::exchange(spares_for(block.size), &block);
+  }
+
+ private:
+  static constexpr std::size_t kSmallestBlock = 128;
+
+  Block*& spares_for(std::size_t size) {
+    return spares_[static_cast<std::size_t>(std::bit_width((size - 1) / kSmallestBlock))];
+  }
+  Block& carve(std::size_t size);
+
+  Descriptor segment_;
+  std::vector<Mapping> slabs_;
+  std::size_t used_ = 0;
+  std::deque<Block> blocks_;
+  std::array<Block*, std::bit_width(kMaxPayload / kSmallestBlock)> spares_{};
+};
+
+}  // namespace sennit

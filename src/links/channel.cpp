@@ -1,0 +1,212 @@
+#include "links/channel.hpp"
+
+#include <algorithm>
+
+#include "links/switchboard.hpp"
+
+namespace sennit {
+namespace {
+
+std::int64_t data_cost(std::size_t length) {
+  return std::max(static_cast<std::int64_t>(length), kLeastDataCost);
+}
+
+// The addend stands for what the receiver spends on keeping an unmatched message.
+std::int64_t message_cost(std::size_t length) { return static_cast<std::int64_t>(length) + 128; }
+
+}  // namespace
+
+bool Peer::resume_sender() {
+  for (std::size_t turns = senders.size(); turns > 0; --turns) {
+    if (senders.pop()->take_turn()) return true;
+  }
+  return false;
+}
+
+Channel::Channel(Switchboard& board, Peer& peer, int rank, int own_rank, Lane lane)
+    : board_(board), peer_(peer), rank_(rank) {
+  header_.source = static_cast<std::uint32_t>(own_rank) % kMaxRanks;
+  header_.lane = static_cast<std::uint32_t>(lane) % kLanes;
+}
+
+void Channel::close() {
+  closed_ = true;
+  peer_.interest -= static_cast<int>(outgoing_.size() + incoming_.size());
+  outgoing_.clear();
+  incoming_.clear();
+  arrivals_.clear();
+  if (!std::exchange(in_line_, false)) return;
+  for (std::size_t turns = peer_.senders.size(); turns > 0; --turns) {
+    if (Channel* other = peer_.senders.pop(); other != this) peer_.senders.push(other);
+  }
+}
+
+void Channel::send(Outgoing message) {
+  if (outgoing_.empty() && transmit(message) && message.left == 0) return;
+  ++message.transfers->sending;
+  ++peer_.interest;
+  outgoing_.push(std::move(message));
+  wait_for_turn();
+}
+
+void Channel::wait_for_turn() {
+  if (!std::exchange(in_line_, true)) peer_.senders.push(this);
+}
+
+// One frame a turn, so that sending, receiving and other channels interleave.
+bool Channel::take_turn() {
+  in_line_ = false;
+  const auto can_send = [this] {
+    return !outgoing_.empty() && (sent_ < allowed_ || outgoing_.front().kind != FrameKind::data);
+  };
+  bool sent = false;
+  if (can_send()) {
+    sent = transmit(outgoing_.front());
+    if (sent && outgoing_.front().left == 0) {
+      Transfers& transfers = *outgoing_.pop().transfers;
+      transfers.finish_one(transfers.sending);
+      --peer_.interest;
+    }
+  } else if (owes_credit()) {
+    sent = transmit(FrameKind::credit, 0, {}, nullptr);
+  }
+  if (can_send() || owes_credit()) wait_for_turn();
+  return sent;
+}
+
+bool Channel::transmit(Outgoing& message) {
+  const bool is_data = message.kind == FrameKind::data;
+  if (peer_.link == nullptr || (is_data && sent_ >= allowed_)) return false;
+  const std::size_t length =
+      message.in_one_frame ? message.left : std::min(message.left, peer_.link->traits().frame_size);
+  if (!transmit(message.kind, message.label, {message.data, length},
+                message.holder ? &message.holder : nullptr)) {
+    return false;
+  }
+  if (is_data) sent_ += data_cost(length);
+  message.data += length;
+  message.left -= length;
+  ++message.transfers->moves;
+  ++frames_sent_;
+  return true;
+}
+
+bool Channel::transmit(FrameKind kind, std::uint64_t label, ConstBytes payload,
+                       const Parcel* holder) {
+  if (peer_.link == nullptr) return false;
+  const std::int64_t grant = std::max(granted_, consumed_ + window());
+  Frame frame = header_;
+  frame.kind = static_cast<std::uint32_t>(kind) % 16;
+  frame.length = static_cast<std::uint32_t>(payload.size());
+  frame.credit = static_cast<std::uint32_t>(grant);
+  frame.label = label;
+  if (!peer_.link->send(frame, payload.data(), holder)) return false;
+  granted_ = grant;
+  return true;
+}
+
+std::int64_t Channel::window() const {
+  if (expected_ <= kStandingCredit || peer_.link == nullptr) return kStandingCredit;
+  return std::min(expected_,
+                  kStandingCredit + static_cast<std::int64_t>(peer_.link->traits().depth));
+}
+
+bool Channel::reserve(std::size_t length) {
+  if (sent_ >= allowed_) return false;
+  sent_ += message_cost(length);
+  return true;
+}
+
+void Channel::release(std::size_t length) { account_for(message_cost(length)); }
+
+void Channel::account_for(std::int64_t cost) {
+  consumed_ += cost;
+  expected_ -= cost;
+  if (owes_credit() && !transmit(FrameKind::credit, 0, {}, nullptr)) [[unlikely]] {
+    wait_for_turn();
+    board_.engine().note_backlog();
+  }
+}
+
+void Channel::receive(const Incoming& message) {
+  ++message.transfers->receiving;
+  ++peer_.interest;
+  incoming_.push(message);
+  while (!arrivals_.empty() && !incoming_.empty()) {
+    Arrival& arrival = arrivals_.front();
+    if (!consume(arrival.label, arrival.parcel.bytes(), arrival.parcel)) return;
+    arrivals_.pop();
+  }
+  if (const auto left = static_cast<std::int64_t>(message.left); left > kStandingCredit) {
+    expected_ = incoming_.empty() ? 0 : std::max(expected_, left);
+    account_for(0);
+  }
+}
+
+bool Channel::fits(const Incoming& message, std::uint64_t label, std::size_t length) {
+  return label == message.label &&
+         (message.slot != nullptr ? length == message.left : length <= message.left);
+}
+
+std::byte* Channel::destination(const Frame& frame) {
+  const bool is_next = arrivals_.empty() && !incoming_.empty() &&
+                       frame.kind == static_cast<unsigned>(FrameKind::data) &&
+                       fits(incoming_.front(), frame.label, frame.length);
+  return is_next ? incoming_.front().data : nullptr;
+}
+
+bool Channel::admit(const Frame& frame) {
+  if (closed_) return false;
+  // Grants only grow, and by far less than 2^31 at a time.
+  const auto gain = static_cast<std::int32_t>(frame.credit - static_cast<std::uint32_t>(allowed_));
+  if (gain > 0) {
+    allowed_ += gain;
+    if (!outgoing_.empty()) wait_for_turn();
+  }
+  const auto kind = static_cast<FrameKind>(frame.kind);
+  if (kind == FrameKind::credit) return false;
+  ++frames_received_;
+  if (kind == FrameKind::data || kind == FrameKind::message) {
+    if (received_ >= granted_) throw_malformed("a frame beyond its credit");
+    received_ += kind == FrameKind::data ? data_cost(frame.length) : message_cost(frame.length);
+  }
+  return true;
+}
+
+void Channel::deliver(const Frame& frame, const std::byte* payload, Parcel& holder) {
+  const ConstBytes bytes{payload, frame.length};
+  if (arrivals_.empty() && !incoming_.empty() && consume(frame.label, bytes, holder)) return;
+  arrivals_.push({frame.label, holder ? std::move(holder) : board_.arena().copy_of(bytes)});
+}
+
+// Gives a frame to the first receive. If it does not fit, both stay where they are for good.
+bool Channel::consume(std::uint64_t label, ConstBytes payload, Parcel& holder) {
+  Incoming& message = incoming_.front();
+  Transfers& transfers = *message.transfers;
+  if (!fits(message, label, payload.size())) [[unlikely]] {
+    if (!transfers.mismatch) {
+      transfers.mismatch = {rank_, message.label, front_received_ + message.left, label};
+      transfers.wake();
+    }
+    return false;
+  }
+  if (message.slot != nullptr) {
+    *message.slot = holder ? std::move(holder) : board_.arena().copy_of(payload);
+  } else {
+    if (payload.data() != message.data) copy_bytes(message.data, payload.data(), payload.size());
+    message.data += payload.size();
+  }
+  message.left -= payload.size();
+  front_received_ += payload.size();
+  ++transfers.moves;
+  if (message.left == 0) {
+    incoming_.pop();
+    front_received_ = 0;
+    --peer_.interest;
+    transfers.finish_one(transfers.receiving);
+  }
+  account_for(data_cost(payload.size()));
+  return true;
+}
+
+}  // namespace sennit

@@ -1,0 +1,117 @@
+// One lane between this rank and one other: ordered messages, checked labels and flow control.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include "base/fifo.hpp"
+#include "links/link.hpp"
+#include "links/transfers.hpp"
+
+namespace sennit {
+
+// A sender may be this far ahead of what its receiver has consumed, plus one frame. So a receiver
+// can always take what arrives off the link, and a stalled group holds up no other. A receiver
+// that has posted a long receive grants more, where the link needs it to stay full.
+inline constexpr std::int64_t kStandingCredit = 1 << 20;
+
+// The least that a data frame costs in credit. It limits how many calls a sender can run ahead, so
+// that it still remembers the call that its receiver is at.
+inline constexpr std::int64_t kLeastDataCost = 4096;
+
+// The n-th message sent is the n-th received. Buffers must stay valid until their Transfers say so,
+// or the channel is closed.
+class Channel {
+ public:
+  // What the frames of one message have in common.
+  struct Outgoing {
+    const std::byte* data = nullptr;
+    std::size_t left = 0;
+    std::uint64_t label = 0;
+    Transfers* transfers = nullptr;
+    Parcel holder{};  // of `data`, if it is staging memory
+    FrameKind kind = FrameKind::data;
+    bool in_one_frame = true;
+  };
+
+  struct Incoming {
+    std::byte* data = nullptr;
+    std::size_t left = 0;
+    std::uint64_t label = 0;
+    Transfers* transfers = nullptr;
+    Parcel* slot = nullptr;  // instead of `data`: receives the message, which is one frame, itself
+  };
+
+  Channel(Switchboard& board, Peer& peer, int rank, int own_rank, Lane lane);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel() { close(); }
+
+  void set_route(std::uint32_t route) { header_.route = route; }
+  [[nodiscard]] Peer& peer() const { return peer_; }
+
+  void send(Outgoing message);
+  void receive(const Incoming& message);
+  // Says that about `bytes` more will be received soon, if not all posted at once.
+  void expect(std::size_t bytes) {
+    expected_ = std::max<std::int64_t>(expected_, 0) + static_cast<std::int64_t>(bytes);
+  }
+  // Drops all that is pending, and all that arrives later.
+  void close();
+
+  [[nodiscard]] bool awaits_data() const { return !incoming_.empty(); }
+  [[nodiscard]] bool awaits_room() const { return !outgoing_.empty(); }
+  // Frames other than credit, for telling whether all that a departed rank sent has arrived.
+  [[nodiscard]] std::uint64_t frames_sent() const { return frames_sent_; }
+  [[nodiscard]] std::uint64_t frames_received() const { return frames_received_; }
+
+  // Credit for FrameKind::message, which is taken when it is posted and returned when it is
+  // matched.
+  bool reserve(std::size_t length);
+  void release(std::size_t length);
+
+  // For the switchboard and the link.
+  [[nodiscard]] std::byte* destination(const Frame& frame);
+  bool admit(const Frame& frame);
+  void deliver(const Frame& frame, const std::byte* payload, Parcel& holder);
+  bool take_turn();
+
+ private:
+  struct Arrival {
+    std::uint64_t label = 0;
+    Parcel parcel;
+  };
+
+  bool transmit(Outgoing& message);
+  bool transmit(FrameKind kind, std::uint64_t label, ConstBytes payload, const Parcel* holder);
+  void wait_for_turn();
+  [[nodiscard]] static bool fits(const Incoming& message, std::uint64_t label, std::size_t length);
+  bool consume(std::uint64_t label, ConstBytes payload, Parcel& holder);
+  void account_for(std::int64_t cost);
+  [[nodiscard]] std::int64_t window() const;
+  [[nodiscard]] bool owes_credit() const { return 2 * (granted_ - consumed_) <= window(); }
+
+  Switchboard& board_;
+  Peer& peer_;
+  Frame header_{};
+  int rank_;
+  bool closed_ = false;
+  bool in_line_ = false;  // in peer_.senders
+
+  Fifo<Outgoing> outgoing_;
+  std::int64_t sent_ = 0;
+  std::int64_t allowed_ = kStandingCredit;
+  std::uint64_t frames_sent_ = 0;
+
+  Fifo<Incoming> incoming_;
+  Fifo<Arrival> arrivals_;
+  std::int64_t received_ = 0;
+  std::int64_t consumed_ = 0;
+  std::int64_t granted_ = kStandingCredit;
+  std::int64_t expected_ = 0;
+  std::size_t front_received_ = 0;  // of incoming_.front()
+  std::uint64_t frames_received_ = 0;
+};
+
+}  // namespace sennit

@@ -1,0 +1,67 @@
+// A counted lease on a block of staging memory, this process's or a local peer's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "links/frame.hpp"
+
+namespace sennit {
+
+class Lender;
+
+struct Block {
+  std::byte* data = nullptr;
+  Lender* lender = nullptr;
+  std::uint64_t place = 0;  // the lender's name for it
+  std::uint32_t references = 0;
+  std::uint32_t size = 0;
+  Block* next_spare = nullptr;
+};
+
+class Lender {
+ public:
+  // The last Parcel of `block` has gone.
+  virtual void take_back(Block& block) noexcept = 0;
+
+ protected:
+  ~Lender() = default;
+};
+
+// Copying and destroying need the engine's lock.
+class Parcel {
+ public:
+  Parcel() = default;
+  Parcel(Block& block, std::size_t size) : block_(&block), size_(size) { ++block.references; }
+  Parcel(const Parcel& other) : block_(other.block_), size_(other.size_) {
+    if (block_ != nullptr) ++block_->references;
+  }
+  Parcel(Parcel&& other) noexcept
+      : block_(std::exchange(other.block_, nullptr)), size_(other.size_) {}
+  Parcel& operator=(Parcel other) noexcept {
+    std::swap(block_, other.block_);
+    size_ = other.size_;
+    return *this;
+  }
+  ~Parcel() {
+    if (block_ != nullptr && --block_->references == 0) block_->lender->take_back(*block_);
+  }
+
+  explicit operator bool() const { return block_ != nullptr; }
+  [[nodiscard]] std::byte* data() const { return block_ != nullptr ? block_->data : nullptr; }
+  [[nodiscard]] std::size_t size() const { return block_ != nullptr ? size_ : 0; }
+  [[nodiscard]] Bytes bytes() const { return {data(), size()}; }
+  [[nodiscard]] Block& block() const { return *block_; }
+  [[nodiscard]] bool is_from(const Lender& lender) const {
+    return block_ != nullptr && block_->lender == &lender;
+  }
+
+  void shrink(std::size_t size) { size_ = size; }
+
+ private:
+  Block* block_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+}  // namespace sennit

@@ -1,0 +1,40 @@
+// The link from a process to itself, so that no algorithm treats its own rank specially.
+#pragma once
+
+#include "links/switchboard.hpp"
+
+namespace sennit {
+
+class SelfLink final : public Link {
+ public:
+  SelfLink(Switchboard& board, std::shared_ptr<Peer> peer)
+      : Link(board, std::move(peer), {.shares_parcels = true, .frame_size = 64 << 10, .depth = 0}) {
+  }
+
+  bool send(const Frame& frame, const std::byte* payload, const Parcel* holder) override {
+    frames_.push(
+        {frame, holder != nullptr ? *holder : board().arena().copy_of({payload, frame.length})});
+    return true;
+  }
+
+  bool poll() override {
+    if (frames_.empty()) return !peer().senders.empty() && peer().resume_sender();
+    auto [frame, parcel] = frames_.pop();
+    board().deliver(peer(), frame, parcel.data(), parcel);
+    return true;
+  }
+
+  void flush() override {}
+  [[nodiscard]] bool has_backlog() const override { return false; }
+  void prepare_to_sleep() override {}
+  void stop_sleeping() override {}
+  void descriptor_is_ready() override {}
+  // Only memory can run out, and the call that was sending then reports that it is stuck.
+  void fail(const std::string& /*reason*/) override {}
+  [[nodiscard]] std::string describe() const override { return "this process"; }
+
+ private:
+  Fifo<std::pair<Frame, Parcel>> frames_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,304 @@
+#include "links/shm/shm_link.hpp"
+
+#include <algorithm>
+
+namespace sennit {
+namespace {
+
+enum class Carriage : std::uint32_t {
+  in_ring,   // the payload follows the header
+  lent,      // it is in the sender's arena
+  returned,  // it is in a block that the receiver lent, and that loan ends
+  none,      // there is no frame, only returns
+};
+
+constexpr std::size_t kLargestInRing = 2048;
+
+// Loans normally end for free, on the back of loans going the other way. One-way traffic sends a
+// record of its own once this much is owed.
+constexpr std::size_t kMostBytesOwed = 128 << 10;
+constexpr std::size_t kReturnsPerRecord = 4;
+
+constexpr std::size_t kMostSlabs = 1 << 20;
+constexpr std::uint64_t kAlreadyReturned = ~std::uint64_t{0};
+
+RingMemory& ring_in(const Mapping& mapping) {
+  return *reinterpret_cast<RingMemory*>(mapping.get());
+}
+
+// Orders earlier stores before later loads.
+void store_load_fence() {
+#if defined(__SANITIZE_THREAD__)
+  // ThreadSanitizer does not model fences, and nothing that it checks depends on this one.
+  static thread_local std::atomic<int> word;
+  word.fetch_add(0);
+#else
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
+// A record is a stamp, a Carriage, a Frame, and then the payload or a Loan.
+constexpr std::size_t kCarriageAt = 4;
+constexpr std::size_t kFrameAt = 8;
+constexpr std::size_t kBodyAt = kFrameAt + sizeof(Frame);
+static_assert(RingMemory::cells_for(kBodyAt + kLargestInRing) <= RingMemory::kLongestRecord);
+
+template <class T>
+void put(std::byte* at, const T& value) {
+  std::memcpy(at, &value, sizeof value);
+}
+
+template <class T>
+T get(const std::byte* at) {
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+}
+
+}  // namespace
+
+struct ShmLink::Loan {
+  std::uint64_t place;
+  std::uint32_t number;
+  std::uint32_t return_count;
+  std::array<std::uint32_t, kReturnsPerRecord> returns;
+};
+
+OwnRing::OwnRing(std::uint64_t check) : segment(create_segment("sennit-ring")) {
+  grow_segment(segment, sizeof(RingMemory));
+  mapping = map_segment(segment, 0, sizeof(RingMemory));
+  // Pairs with PeerMemory's load.
+  std::atomic_ref(ring_in(mapping).check).store(check, std::memory_order_release);
+}
+
+PeerMemory::PeerMemory(std::vector<Descriptor> descriptors, std::uint64_t check) {
+  // The kernel drops descriptors that do not fit the limit.
+  if (descriptors.size() != 3) throw_system_error("receive shared memory", EMFILE);
+  ring = map_segment(descriptors[0], 0, sizeof(RingMemory));
+  if (std::atomic_ref(ring_in(ring).check).load(std::memory_order_acquire) != check) {
+    throw_system_error("read what the peer wrote to shared memory", EIO);
+  }
+  arena = std::move(descriptors[1]);
+  doorbell = std::move(descriptors[2]);
+}
+
+ShmLink::ShmLink(Switchboard& board, std::shared_ptr<Peer> peer, Descriptor socket,
+                 Mapping own_ring, PeerMemory theirs)
+    : Link(board, std::move(peer), {.shares_parcels = true, .frame_size = 32 << 10, .depth = 0}),
+      own_ring_(std::move(own_ring)),
+      theirs_(std::move(theirs)),
+      outbound_(ring_in(own_ring_)),
+      inbound_(ring_in(theirs_.ring)),
+      reader_(inbound_),
+      socket_(std::move(socket)),
+      writer_(outbound_) {
+  static_assert(kBodyAt + sizeof(Loan) <= RingMemory::kCellSize);
+}
+
+bool ShmLink::send(const Frame& frame, const std::byte* payload, const Parcel* holder) {
+  if (frame.length > kLargestInRing) return send_loan(frame, payload, holder);
+  const std::uint32_t cells = RingMemory::cells_for(kBodyAt + frame.length);
+  if (!make_room(cells)) return false;
+  // The reader is polling the first cell. Writing it last, in one go, moves it between the cores
+  // once rather than twice.
+  constexpr std::size_t kInFirstCell = RingMemory::kCellSize - kBodyAt;
+  std::byte* record = writer_.record();
+  if (frame.length > kInFirstCell) {
+    std::memcpy(record + RingMemory::kCellSize, payload + kInFirstCell,
+                frame.length - kInFirstCell);
+    std::memcpy(record + kBodyAt, payload, kInFirstCell);
+  } else {
+    copy_bytes(record + kBodyAt, payload, frame.length);
+  }
+  put(record + kCarriageAt, Carriage::in_ring);
+  put(record + kFrameAt, frame);
+  publish(cells);
+  return true;
+}
+
+bool ShmLink::send_loan(const Frame& frame, const std::byte* payload, const Parcel* holder) {
+  if (!make_room(1)) return false;
+  Loan loan{};
+  Carriage carriage = Carriage::lent;
+  if (holder != nullptr && holder->is_from(*this) && holder->block().references == 1) {
+    // An answer goes back in the cache lines that brought the question.
+    carriage = Carriage::returned;
+    loan.number =
+        static_cast<std::uint32_t>(std::exchange(holder->block().place, kAlreadyReturned));
+  } else {
+    Arena& arena = board().arena();
+    Parcel parcel = holder != nullptr && holder->is_from(arena)
+                        ? *holder
+                        : arena.copy_of({payload, frame.length});
+    if (spare_loans_.empty()) {
+      spare_loans_.push_back(static_cast<std::uint32_t>(lent_.size()));
+      lent_.emplace_back();
+    }
+    loan.place = parcel.block().place;
+    loan.number = spare_loans_.back();
+    spare_loans_.pop_back();
+    lent_[loan.number] = std::move(parcel);
+  }
+  add_returns(loan);
+  std::byte* record = writer_.record();
+  put(record + kCarriageAt, carriage);
+  put(record + kFrameAt, frame);
+  put(record + kBodyAt, loan);
+  publish(1);
+  return true;
+}
+
+bool ShmLink::make_room(std::uint32_t cells) {
+  if (writer_.has_room(cells)) return true;
+  // The ring may be full of returns, which nobody was woken for.
+  to_announce_ |= RingMemory::kForRecords;
+  board().engine().flush_soon(*this);
+  return false;
+}
+
+void ShmLink::publish(std::uint32_t cells) {
+  writer_.publish(cells);
+  stall_reported_ = false;
+  to_announce_ |= RingMemory::kForRecords;
+  board().engine().flush_soon(*this);
+}
+
+void ShmLink::take_back(Block& block) noexcept {
+  if (block.place != kAlreadyReturned) {
+    returns_.push_back(static_cast<std::uint32_t>(block.place));
+    returned_bytes_ += block.size;
+    if (owes_returns()) board().engine().flush_soon(*this);
+  }
+  block.next_spare = std::exchange(spare_block_, &block);
+  --borrowed_;
+}
+
+bool ShmLink::owes_returns() const {
+  return returns_.size() >= kReturnsPerRecord || returned_bytes_ >= kMostBytesOwed;
+}
+
+void ShmLink::add_returns(Loan& loan) {
+  while (!returns_.empty() && loan.return_count < kReturnsPerRecord) {
+    loan.returns[loan.return_count++] = returns_.back();
+    returns_.pop_back();
+  }
+  returned_bytes_ = 0;
+}
+
+bool ShmLink::send_returns() {
+  if (!writer_.has_room(1)) return false;
+  Loan loan{};
+  add_returns(loan);
+  put(writer_.record() + kCarriageAt, Carriage::none);
+  put(writer_.record() + kBodyAt, loan);
+  writer_.publish(1);
+  return true;
+}
+
+void ShmLink::flush() {
+  if (peer().closed) return;
+  while (owes_returns() && send_returns()) {
+  }
+  // Pairs with prepare_to_sleep(): either the peer sees what was done to the rings, or this sees
+  // that it sleeps. By now the stores have usually drained, so the fence is cheap.
+  store_load_fence();
+  const std::uint32_t asleep = inbound_.asleep.load(std::memory_order_relaxed);
+  if ((asleep & std::exchange(to_announce_, 0)) != 0 && inbound_.asleep.exchange(0) != 0) {
+    ring(theirs_.doorbell);
+  }
+}
+
+bool ShmLink::poll() {
+  if (peer().closed) return false;
+  const bool sent = !peer().senders.empty() && peer().resume_sender();
+  if (const std::byte* record = reader_.peek()) {
+    receive(record);
+    to_announce_ |= RingMemory::kForRoom;
+    board().engine().flush_soon(*this);
+    return true;
+  }
+  if (hung_up_) fail("it closed the link");
+  return sent;
+}
+
+void ShmLink::receive(const std::byte* record) {
+  const auto carriage = get<Carriage>(record + kCarriageAt);
+  const auto frame = get<Frame>(record + kFrameAt);
+  Parcel parcel;
+  if (carriage != Carriage::none && !frame.is_well_formed()) throw_malformed("a malformed frame");
+  if (carriage == Carriage::in_ring) {
+    if (frame.length > kLargestInRing) throw_malformed("an overlong record");
+    board().deliver(peer(), frame, record + kBodyAt, parcel);
+    return reader_.pop(RingMemory::cells_for(kBodyAt + frame.length));
+  }
+  const auto loan = get<Loan>(record + kBodyAt);
+  reader_.pop(1);
+  if (loan.return_count > kReturnsPerRecord) throw_malformed("a malformed record");
+  for (std::size_t i = 0; i < loan.return_count; ++i) end_loan(loan.returns[i]);
+  if (carriage == Carriage::none) return;
+  parcel = carriage == Carriage::lent ? borrow(loan, frame.length) : end_loan(loan.number);
+  if (parcel.size() < frame.length) throw_malformed("more than a block holds");
+  parcel.shrink(frame.length);
+  board().deliver(peer(), frame, parcel.data(), parcel);
+}
+
+Parcel ShmLink::end_loan(std::uint32_t number) {
+  if (number >= lent_.size() || !lent_[number]) throw_malformed("the end of an unknown loan");
+  spare_loans_.push_back(number);
+  return std::move(lent_[number]);
+}
+
+Parcel ShmLink::borrow(const Loan& loan, std::size_t size) {
+  const std::size_t slab = loan.place / Arena::kSlabSize;
+  const std::size_t offset = loan.place % Arena::kSlabSize;
+  if (slab >= kMostSlabs || offset + size > Arena::kSlabSize) throw_malformed("a stray block");
+  if (slab >= their_slabs_.size() || !their_slabs_[slab]) [[unlikely]] {
+    Mapping mapping = map_segment(theirs_.arena, slab * Arena::kSlabSize, Arena::kSlabSize);
+    their_slabs_.resize(std::max(their_slabs_.size(), slab + 1));
+    their_slabs_[slab] = std::move(mapping);
+  }
+  // So that take_back() never allocates.
+  if (const std::size_t most = returns_.size() + borrowed_ + 1; returns_.capacity() < most) {
+    returns_.reserve(2 * most);
+  }
+  Block& block = spare_block_ != nullptr ? *std::exchange(spare_block_, spare_block_->next_spare)
+                                         : blocks_.emplace_back();
+  block = {.data = their_slabs_[slab].get() + offset,
+           .lender = this,
+           .place = loan.number,
+           .size = static_cast<std::uint32_t>(size)};
+  ++borrowed_;
+  return {block, size};
+}
+
+bool ShmLink::has_backlog() const { return !peer().closed && !peer().senders.empty(); }
+
+void ShmLink::prepare_to_sleep() {
+  outbound_.asleep.store(peer().senders.empty() ? RingMemory::kForRecords
+                                                : RingMemory::kForRecords | RingMemory::kForRoom,
+                         std::memory_order_relaxed);
+  store_load_fence();  // pairs with flush()
+  if (has_backlog() && !std::exchange(stall_reported_, true)) board().on_stall(peer().id);
+}
+
+void ShmLink::stop_sleeping() { outbound_.asleep.store(0, std::memory_order_relaxed); }
+
+void ShmLink::descriptor_is_ready() {
+  hung_up_ = true;
+  board().engine().ignore(socket_.get());
+}
+
+void ShmLink::fail(const std::string& reason) {
+  board().engine().ignore(socket_.get());
+  socket_.close();
+  theirs_.arena.close();
+  theirs_.doorbell.close();
+  // A peer that is still alive may yet read these blocks, so they must never be leased again.
+  for (const Parcel& parcel : lent_) {
+    if (parcel && !hung_up_) ++parcel.block().references;
+  }
+  lent_.clear();
+  board().detach(*this, reason);
+}
+
+}  // namespace sennit

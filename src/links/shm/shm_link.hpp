@@ -1,0 +1,87 @@
+// The link between two processes of one host.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <vector>
+
+#include "links/shm/ring.hpp"
+#include "links/switchboard.hpp"
+
+namespace sennit {
+
+// The ring that one side writes, made before the handshake that passes it to the other.
+struct OwnRing {
+  explicit OwnRing(std::uint64_t check);
+
+  Descriptor segment;
+  Mapping mapping;
+};
+
+// What a side gets from the other, as descriptors in this order: ring, arena, doorbell.
+struct PeerMemory {
+  // Throws unless the ring can be mapped and holds `check`.
+  PeerMemory(std::vector<Descriptor> descriptors, std::uint64_t check);
+
+  Mapping ring;
+  Descriptor arena;
+  Descriptor doorbell;
+};
+
+// Frames cross in a ring each way. A small payload travels in the ring. A larger one stays in a
+// block of the sender's arena, which the receiver borrows and uses in place.
+class ShmLink final : public Link, Lender {
+ public:
+  // The socket carries nothing more; its closing says that the peer has gone.
+  ShmLink(Switchboard& board, std::shared_ptr<Peer> peer, Descriptor socket, Mapping own_ring,
+          PeerMemory theirs);
+
+  bool send(const Frame& frame, const std::byte* payload, const Parcel* holder) override;
+  bool poll() override;
+  void flush() override;
+  [[nodiscard]] bool has_backlog() const override;
+  void prepare_to_sleep() override;
+  void stop_sleeping() override;
+  void descriptor_is_ready() override;
+  void fail(const std::string& reason) override;
+  [[nodiscard]] bool is_spent() const override { return peer().closed && borrowed_ == 0; }
+  [[nodiscard]] std::string describe() const override { return "shared memory"; }
+
+ private:
+  struct Loan;
+
+  void take_back(Block& block) noexcept override;
+  bool send_loan(const Frame& frame, const std::byte* payload, const Parcel* holder);
+  bool make_room(std::uint32_t cells);
+  void publish(std::uint32_t cells);
+  void add_returns(Loan& loan);
+  bool send_returns();
+  [[nodiscard]] bool owes_returns() const;
+  void receive(const std::byte* record);
+  Parcel borrow(const Loan& loan, std::size_t size);
+  Parcel end_loan(std::uint32_t number);
+
+  Mapping own_ring_;
+  PeerMemory theirs_;
+  RingMemory& outbound_;
+  RingMemory& inbound_;
+  RingReader reader_;
+  Descriptor socket_;
+  bool hung_up_ = false;
+  bool stall_reported_ = false;
+  std::uint32_t to_announce_ = 0;  // bits of RingMemory::asleep
+
+  std::vector<Parcel> lent_;  // by loan number
+  std::vector<std::uint32_t> spare_loans_;
+
+  std::vector<Mapping> their_slabs_;
+  std::deque<Block> blocks_;
+  Block* spare_block_ = nullptr;
+  std::size_t borrowed_ = 0;
+  std::vector<std::uint32_t> returns_;  // loans to end with the next record
+  std::size_t returned_bytes_ = 0;
+
+  RingWriter writer_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,69 @@
+// Owns a process's links, and hands each arriving frame to its group's mailbox.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "links/link.hpp"
+
+namespace sennit {
+
+class Mailbox;
+
+// For something that no correct peer sends. Thrown from a poll, it closes the link.
+[[noreturn]] void throw_malformed(std::string_view what);
+
+class Switchboard {
+ public:
+  Switchboard(Engine& engine, Arena& arena, ProcessId self);
+  Switchboard(const Switchboard&) = delete;
+  Switchboard& operator=(const Switchboard&) = delete;
+  ~Switchboard();
+
+  [[nodiscard]] Engine& engine() const { return engine_; }
+  [[nodiscard]] Arena& arena() const { return arena_; }
+
+  // Never one whose link has closed.
+  std::shared_ptr<Peer> peer(ProcessId id);
+  // The open link to a process, or null.
+  [[nodiscard]] Link* link_to(ProcessId id) const;
+  // `descriptor`, if any, is the one whose readiness should wake the engine for this link.
+  void attach(std::unique_ptr<Link> link, int descriptor = -1);
+  // Called by a link that has delivered the last frame that it ever will.
+  void detach(Link& link, std::string reason);
+  // Frees what closed links and unused peers held. Not from within a step.
+  void tidy();
+  [[nodiscard]] bool has_delivered_everything() const;
+
+  // Returns the route by which frames name `mailbox`. Routes are not reused.
+  std::uint32_t open(Mailbox& mailbox);
+  void close(std::uint32_t route);
+
+  // Where the payload of `frame` should go, if that is known. It stays the same until the frame is
+  // delivered, unless its call is cancelled, so a link asks again before each write.
+  std::byte* destination(Peer& from, const Frame& frame);
+  // `payload` lasts only for the call, unless `holder` holds it. That may be moved from.
+  void deliver(Peer& from, const Frame& frame, const std::byte* payload, Parcel& holder);
+
+  // How many receives would take a message from any peer.
+  int listeners = 0;
+  // Called when a link is full, perhaps because nobody in the other process is polling it.
+  std::function<void(ProcessId)> on_stall = [](ProcessId) {};
+
+ private:
+  Mailbox* find(std::uint32_t route);
+
+  Engine& engine_;
+  Arena& arena_;
+  std::unordered_map<ProcessId, std::shared_ptr<Peer>> peers_;
+  std::vector<std::unique_ptr<Link>> links_;
+  std::unordered_map<std::uint32_t, Mailbox*> mailboxes_;
+  std::uint32_t last_route_ = 0;
+  std::uint32_t recent_route_ = 0;
+  Mailbox* recent_mailbox_ = nullptr;
+};
+
+}  // namespace sennit
