@@ -1,0 +1,93 @@
+// Makes and accepts a process's connections: watch wires, and data links on demand.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "connect/dial.hpp"
+#include "connect/handshake.hpp"
+#include "connect/listener.hpp"
+#include "connect/wire.hpp"
+
+namespace sennit {
+
+// Who a message on a wire is for.
+enum class Topic : std::uint8_t { rendezvous, watch };
+
+// A connection, once made, serves every group and lasts as long as both processes do. Everything
+// here needs the engine's lock.
+class Connector {
+ public:
+  class Client {
+   public:
+    virtual void on_message(ProcessId from, std::string_view message) = 0;
+    // A wire has been made.
+    virtual void on_wire(ProcessId peer) = 0;
+    // A wire has closed, after its last message: the process has ended, or closed all its groups.
+    virtual void on_lost(ProcessId peer) = 0;
+
+   protected:
+    ~Client() = default;
+  };
+
+  Connector(EventLoop& loop, Switchboard& board, const Settings& settings, Contact self);
+  Connector(const Connector&) = delete;
+  Connector& operator=(const Connector&) = delete;
+  ~Connector();
+
+  [[nodiscard]] const Contact& self() const { return self_; }
+  void serve(Topic topic, Client& client) { clients_[static_cast<std::size_t>(topic)] = &client; }
+
+  // Starts a round of attempts, unless the connection exists or a round is under way.
+  void dial(const Contact& peer, Purpose purpose);
+  // Null unless the last round failed, and nothing has connected since.
+  [[nodiscard]] const DialFailure* failure(ProcessId peer, Purpose purpose) const;
+  // The same, but a round that is under way counts as if it ended now.
+  [[nodiscard]] std::optional<DialFailure> failure_so_far(ProcessId peer, Purpose purpose) const;
+
+  // Null if there is none.
+  [[nodiscard]] const Wire* wire(ProcessId peer) const;
+  [[nodiscard]] std::vector<ProcessId> wired_peers() const;
+  // Returns false if there is no wire.
+  bool send(ProcessId peer, Topic topic, std::string_view message);
+
+ private:
+  using Key = std::pair<ProcessId, Purpose>;
+  struct Dial;
+  struct Caller;
+
+  [[nodiscard]] bool is_connected(Key key) const;
+  [[nodiscard]] Handshake::Self own_side() const;
+  void accept(Descriptor socket, bool is_local);
+  void adopt(Handshake handshake, Dial* dial, std::size_t attempt);
+  void advance(Caller& caller);
+  void drop(Caller& caller);
+  void continue_dial(Dial& dial);
+  void start_attempt(Dial& dial, std::size_t index);
+  void record_failure(Key key, DialFailure failure);
+  void end_dial(Key key);
+  void install(Handshake& handshake);
+  void report_detour(const Handshake& handshake);
+  void sweep();
+
+  EventLoop& loop_;
+  Switchboard& board_;
+  const Settings& settings_;
+  Contact self_;
+  std::array<Client*, 2> clients_{};
+  std::optional<Listener> local_listener_;
+  std::optional<Listener> tcp_listener_;
+  std::list<Caller> callers_;
+  std::map<Key, std::unique_ptr<Dial>> dials_;
+  std::map<Key, std::pair<DialFailure, Instant>> failures_;  // with the time of the last one
+  std::unordered_map<ProcessId, std::unique_ptr<Wire>> wires_;
+  EventLoop::Timer sweep_timer_;
+  bool warned_of_memory_ = false;
+  bool warned_of_interface_ = false;
+};
+
+}  // namespace sennit

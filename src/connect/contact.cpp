@@ -1,0 +1,156 @@
+#include "connect/contact.hpp"
+
+#include <sched.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "base/descriptor.hpp"
+#include "base/hash.hpp"
+
+namespace sennit {
+namespace {
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::uint64_t machine_key() {
+  std::string boot_id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot_id;
+  return mix(0, boot_id.empty() ? host_name() : boot_id);
+}
+
+// In whole cores, rounded down but at least one; zero if `folder` sets no limit.
+std::uint32_t quota_in(const std::filesystem::path& folder) {
+  long long quota = 0;
+  long long period = 0;
+  if (!(std::ifstream(folder / "cpu.max") >> quota >> period)) {
+    std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder / "cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? static_cast<std::uint32_t>(std::max(quota / period, 1LL)) : 0;
+}
+
+std::uint32_t control_group_quota() {
+  const std::filesystem::path root = "/sys/fs/cgroup";
+  std::vector<std::filesystem::path> folders{root, root / "cpu"};
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::/")) continue;
+    for (std::filesystem::path own = line.substr(4); own.has_filename(); own = own.parent_path()) {
+      folders.push_back(root / own);
+    }
+  }
+  std::uint32_t least = 0;
+  for (const std::filesystem::path& folder : folders) {
+    const std::uint32_t quota = quota_in(folder);
+    if (quota != 0 && (least == 0 || quota < least)) least = quota;
+  }
+  return least;
+}
+
+// An interface that does not report its speed is usually virtual, and no slower than this.
+constexpr std::uint32_t kAssumedMegabits = 1000;
+
+std::uint32_t speed_of(const Address& address) {
+  return address.megabits != 0 ? address.megabits : kAssumedMegabits;
+}
+
+}  // namespace
+
+Contact Contact::of_this_process(const Settings& settings, bool can_share_memory) {
+  Contact self;
+  self.id = random_word();
+  self.knock = random_word();
+  self.answer = random_word();
+  struct stat name_space{};
+  stat("/proc/thread-self/ns/net", &name_space);
+  self.network = mix(machine_key(), name_space.st_ino);
+  self.neighbourhood =
+      can_share_memory ? mix(mix(self.network, geteuid()), settings.host) : self.id;
+  if (settings.allow_tcp) self.addresses = select_addresses(host_addresses(), settings);
+  self.host = settings.host.empty() ? host_name() : settings.host;
+  self.pid = getpid();
+  return self;
+}
+
+std::string Contact::socket_name() const { return concat("sennit-", id); }
+
+std::string Contact::whereabouts() const { return concat("host ", printable(host), ", pid ", pid); }
+
+Cores Cores::of_this_process() {
+  Cores cores{machine_key(), control_group_quota(), {}};
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  cores.mask.resize(sizeof allowed);
+  std::memcpy(cores.mask.data(), &allowed, sizeof allowed);
+  while (!cores.mask.empty() && cores.mask.back() == 0) cores.mask.pop_back();
+  return cores;
+}
+
+bool is_crowded(const Cores& own, const std::vector<const Cores*>& all) {
+  std::uint32_t processes = 0;
+  std::vector<std::uint8_t> usable;
+  for (const Cores* other : all) {
+    if (other->machine != own.machine) continue;
+    ++processes;
+    usable.resize(std::max(usable.size(), other->mask.size()));
+    for (std::size_t i = 0; i < other->mask.size(); ++i) usable[i] |= other->mask[i];
+  }
+  std::uint32_t cores = 0;
+  for (const std::uint8_t byte : usable) cores += static_cast<std::uint32_t>(std::popcount(byte));
+  return (cores != 0 && processes > cores) || (own.quota != 0 && processes > own.quota);
+}
+
+Ip source_for(const Ip& destination) {
+  // Connecting a datagram socket chooses a route, and sends nothing.
+  const SocketAddress address(destination, 9);
+  const Descriptor probe = Descriptor::try_open(
+      [&] { return socket(address.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  if (!probe || connect(probe.get(), address.get(), address.size) < 0) {
+    throw Error(Cause::system, errno_text(errno));
+  }
+  return SocketAddress::local_end(probe.get()).ip();
+}
+
+std::vector<Route> routes_to(const Contact& peer, const Contact& self, bool strict,
+                             const SourceOf& source_of) {
+  const bool same_network = peer.network == self.network;
+  std::vector<Route> routes;
+  for (const Address& address : peer.addresses) {
+    Route& route = routes.emplace_back(Route{address, {}, {}});
+    if (!same_network && address.ip.is_loopback()) {
+      route.obstacle = "not tried: it is another host's loopback";
+      continue;
+    }
+    if (!same_network && std::ranges::count(self.addresses, address.ip, &Address::ip) > 0) {
+      route.obstacle = "not tried: this host has the same address";
+      continue;
+    }
+    try {
+      const auto own = std::ranges::find(self.addresses, source_of(address.ip), &Address::ip);
+      if (own != self.addresses.end()) route.from = *own;
+      if (!route.from && strict)
+        route.obstacle = "not tried: SENNIT_INTERFACES rules out its route";
+    } catch (const Error& error) {
+      route.obstacle = message_of(error);
+    }
+  }
+  std::ranges::stable_sort(routes, std::greater(), [](const Route& route) {
+    const Address from = route.from.value_or(Address{});
+    return std::tuple(route.obstacle.empty(), route.to.preferred && from.preferred,
+                      route.to.ip.is_loopback(), std::min(speed_of(route.to), speed_of(from)),
+                      from.ip.shares_prefix(route.to.ip, from.prefix), route.to.ip.is_v4());
+  });
+  return routes;
+}
+
+}  // namespace sennit

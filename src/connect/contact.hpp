@@ -1,0 +1,72 @@
+// What a process publishes about itself, and the order in which others try its addresses.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "connect/address.hpp"
+#include "links/frame.hpp"
+
+namespace sennit {
+
+// Its encoding is the same in every version of the protocol, so that processes of different
+// versions can still reach each other, and find that out.
+struct Contact {
+  // Everything but the port.
+  static Contact of_this_process(const Settings& settings, bool can_share_memory);
+
+  [[nodiscard]] std::string socket_name() const;
+  // "host b, pid 4711".
+  [[nodiscard]] std::string whereabouts() const;
+
+  static auto fields(auto& self) {
+    return std::tie(self.id, self.knock, self.answer, self.network, self.neighbourhood, self.port,
+                    self.addresses, self.host, self.pid);
+  }
+
+  ProcessId id = 0;
+  // The token, in two halves: a dialler shows `knock`, and the process replies with `answer`.
+  std::uint64_t knock = 0;
+  std::uint64_t answer = 0;
+  // Equal for processes that share a loopback interface.
+  std::uint64_t network = 0;
+  // Equal for processes that expect to share memory. The exchange itself has the last word.
+  std::uint64_t neighbourhood = 0;
+  std::uint16_t port = 0;  // zero if it does not use TCP
+  std::vector<Address> addresses;
+  std::string host;
+  std::int32_t pid = 0;
+};
+
+// The processor time available to a process.
+struct Cores {
+  static Cores of_this_process();
+  static auto fields(auto& self) { return std::tie(self.machine, self.quota, self.mask); }
+
+  std::uint64_t machine = 0;       // equal for processes under one kernel
+  std::uint32_t quota = 0;         // whole cores that its control group allows; zero for no limit
+  std::vector<std::uint8_t> mask;  // affinity
+};
+
+// Whether the processes on `own`'s machine, of `all`, outnumber the cores that they can use.
+bool is_crowded(const Cores& own, const std::vector<const Cores*>& all);
+
+// One way to try to reach a process over TCP.
+struct Route {
+  Address to;
+  std::optional<Address> from;  // the own address that would be used, if it is an allowed one
+  std::string obstacle;         // why it is not worth dialling, if it is not
+};
+
+// The source address that the kernel would choose for a destination. Throws if it has no route.
+using SourceOf = std::function<Ip(const Ip&)>;
+Ip source_for(const Ip& destination);
+
+// Best first: named interfaces, then loopback, then the faster, then the nearer.
+std::vector<Route> routes_to(const Contact& peer, const Contact& self, bool strict,
+                             const SourceOf& source_of = source_for);
+
+}  // namespace sennit

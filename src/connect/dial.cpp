@@ -1,0 +1,60 @@
+#include "connect/dial.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+
+namespace sennit {
+
+std::vector<Attempt> plan_attempts(const Contact& peer, const Contact& self, bool strict) {
+  std::vector<Attempt> attempts;
+  if (peer.neighbourhood == self.neighbourhood) attempts.emplace_back();
+  if (peer.port == 0 || self.port == 0) return attempts;
+  for (Route& route : routes_to(peer, self, strict)) {
+    std::string obstacle = route.obstacle;
+    attempts.push_back({std::move(route), std::move(obstacle)});
+  }
+  return attempts;
+}
+
+std::string describe_attempts(const Contact& peer, const std::vector<Attempt>& attempts) {
+  std::string text;
+  for (const Attempt& attempt : attempts) {
+    const std::string way = attempt.route ? concat(attempt.route->to.ip.text(peer.port), " (",
+                                                   printable(attempt.route->to.interface), ')')
+                                          : "shared memory";
+    const char* pending = !attempt.started    ? "not tried"
+                          : attempt.connected ? "connected, but no greeting came back"
+                                              : "no answer";
+    text += concat("\n  ", way, ": ", attempt.outcome.empty() ? pending : attempt.outcome);
+  }
+  return text;
+}
+
+DialFailure DialFailure::of(const Contact& peer, const Contact& self,
+                            const std::vector<Attempt>& attempts) {
+  DialFailure failure;
+  const auto was_tried = [](const Attempt& attempt) { return attempt.started; };
+  const auto got_no_greeting = [](const Attempt& attempt) {
+    return attempt.connected && attempt.outcome.empty();
+  };
+  failure.host_answered = std::ranges::any_of(attempts, got_no_greeting);
+  failure.process_gone = std::ranges::any_of(attempts, &Attempt::refused) && !failure.host_answered;
+
+  const char* advice =
+      "If a firewall is in the way, open a range of ports and name it in SENNIT_PORTS, such as "
+      "40000-40100. SENNIT_INTERFACES chooses the interfaces.";
+  if (peer.port == 0 || self.port == 0) {
+    advice = "SENNIT_LINKS rules out TCP, or no interface is up, and the two share no memory.";
+  } else if (std::ranges::none_of(attempts, was_tried)) {
+    advice = "The two hosts need a network in common, and SENNIT_INTERFACES must allow it.";
+  } else if (failure.host_answered) {
+    advice =
+        "Its process may be stopped. Otherwise the network loses large packets: check that the "
+        "MTUs agree, or choose another interface with SENNIT_INTERFACES.";
+  }
+  failure.report = concat(describe_attempts(peer, attempts), '\n', advice);
+  return failure;
+}
+
+}  // namespace sennit

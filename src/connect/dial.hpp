@@ -1,0 +1,42 @@
+// The record of trying to reach one process for one purpose.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "connect/contact.hpp"
+
+namespace sennit {
+
+// One way to the process.
+struct Attempt {
+  [[nodiscard]] bool is_local() const { return !route.has_value(); }
+
+  std::optional<Route> route;  // none for the Unix socket
+  std::string outcome;         // empty while it is untried or under way
+  bool started = false;
+  bool connected = false;
+  bool refused = false;
+};
+
+// The ways to a process, best first. The Unix socket, if there is one, is tried alone.
+std::vector<Attempt> plan_attempts(const Contact& peer, const Contact& self, bool strict);
+
+// How the last round of attempts failed.
+struct DialFailure {
+  static DialFailure of(const Contact& peer, const Contact& self,
+                        const std::vector<Attempt>& attempts);
+
+  std::string report;          // a line for each attempt, and advice
+  bool process_gone = false;   // its host answered, and it is not there
+  bool host_answered = false;  // something accepted a connection
+  std::uint32_t other_version = 0;
+  Instant since{};  // when the rounds began to fail
+};
+
+// A line for each attempt, with what has become of it.
+std::string describe_attempts(const Contact& peer, const std::vector<Attempt>& attempts);
+
+}  // namespace sennit

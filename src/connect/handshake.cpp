@@ -1,0 +1,163 @@
+#include "connect/handshake.hpp"
+
+#include <array>
+#include <cstring>
+
+#include "connect/listener.hpp"
+
+namespace sennit {
+namespace {
+
+constexpr std::string_view kReady = "R";
+constexpr std::string_view kKeep = "K";
+
+using Passed = std::array<int, 3>;
+
+struct alignas(cmsghdr) Control {
+  std::array<char, CMSG_SPACE(sizeof(Passed))> bytes{};
+};
+
+[[noreturn]] void reject(const std::string& reason) { throw Error(Cause::unreachable, reason); }
+
+}  // namespace
+
+Handshake::Handshake(Self self, Descriptor socket, bool is_local)
+    : socket(std::move(socket)),
+      is_local(is_local),
+      self_(self),
+      dialled_(false),
+      expected_token_(self.contact.knock),
+      connected_(true) {}
+
+Handshake::Handshake(Self self, Descriptor socket, bool is_local, const Contact& peer,
+                     Purpose purpose)
+    : socket(std::move(socket)),
+      is_local(is_local),
+      peer(peer.id),
+      purpose(purpose),
+      self_(self),
+      dialled_(true),
+      expected_token_(peer.answer),
+      connected_(false) {
+  greet(peer.knock);
+}
+
+void Handshake::greet(std::uint64_t token) {
+  output_ = greeting({.purpose = purpose, .from = self_.contact.id, .to = peer, .token = token});
+  if (shares_memory()) {
+    own_ring.emplace(self_.contact.id);
+    descriptors_due_ = true;
+  }
+}
+
+Handshake::State Handshake::advance() {
+  try {
+    if (is_local && !verified_ && !is_same_user(socket)) reject("another user's process answered");
+    write();
+    if (!verified_) read_greeting();
+    write();
+    if (!verified_ || has_output()) return State::under_way;
+    const std::string word = read(1);
+    if (word.empty()) return State::under_way;
+    if (word != (decides() ? kReady : kKeep)) reject("it broke the protocol");
+    return decides() ? State::awaiting_decision : State::kept;
+  } catch (const Error& error) {
+    problem = message_of(error);
+    return State::failed;
+  }
+}
+
+Handshake::State Handshake::keep() {
+  // The other end has read all that was sent, so there is room for this.
+  if (send(socket.get(), kKeep.data(), kKeep.size(), MSG_NOSIGNAL) > 0) return State::kept;
+  problem = errno_text(errno);
+  return State::failed;
+}
+
+void Handshake::give_up(int error) {
+  was_refused = error == ECONNREFUSED;
+  reject(errno_text(error));
+}
+
+void Handshake::write() {
+  if (output_.empty()) return;
+  iovec part{output_.data(), output_.size()};
+  msghdr message{};
+  message.msg_iov = &part;
+  message.msg_iovlen = 1;
+  Control control;
+  if (descriptors_due_ && own_ring) {
+    const Passed passed{own_ring->segment.get(), self_.arena.get(), self_.doorbell.get()};
+    message.msg_control = control.bytes.data();
+    message.msg_controllen = control.bytes.size();
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(sizeof passed);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(header), passed.data(), sizeof passed);
+  }
+  const ssize_t sent = sendmsg(socket.get(), &message, MSG_NOSIGNAL);
+  if (sent < 0 && errno != EAGAIN) give_up(errno);
+  if (sent <= 0) return;
+  connected_ = true;
+  descriptors_due_ = false;
+  output_.erase(0, static_cast<std::size_t>(sent));
+}
+
+std::string Handshake::read(std::size_t most) {
+  std::string bytes(most, '\0');
+  iovec part{bytes.data(), bytes.size()};
+  Control control;
+  msghdr message{};
+  message.msg_iov = &part;
+  message.msg_iovlen = 1;
+  message.msg_control = control.bytes.data();
+  message.msg_controllen = control.bytes.size();
+  const Descriptor::ForkGuard guard;
+  const ssize_t count = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC);
+  if (count < 0 && errno == EAGAIN) return {};
+  if (count < 0) give_up(errno);
+  if (count == 0) reject("something answered, and closed the connection");
+  if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
+      header != nullptr && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS) {
+    descriptors_.clear();
+    for (std::size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
+      int number = -1;
+      std::memcpy(&number, CMSG_DATA(header) + at, sizeof number);
+      descriptors_.emplace_back(number, guard);
+    }
+  }
+  bytes.resize(static_cast<std::size_t>(count));
+  return bytes;
+}
+
+void Handshake::read_greeting() {
+  if (!connected_) return;
+  while (greeting_.missing() > 0) {
+    const std::string bytes = read(greeting_.missing());
+    if (bytes.empty()) return;
+    if (!greeting_.feed(bytes)) reject("what answered is not Sennit, or its data was damaged");
+    if (const Hello* hello = greeting_.hello()) check(*hello);
+  }
+  if (shares_memory()) peer_memory.emplace(std::move(descriptors_), peer);
+  if (!dialled_) greet(self_.contact.answer);
+  if (!decides()) output_ += kReady;
+  verified_ = true;
+}
+
+void Handshake::check(const Hello& hello) {
+  const bool is_expected =
+      hello.to == self_.contact.id && hello.token == expected_token_ &&
+      (dialled_ ? hello.from == peer : hello.from != 0 && hello.from != self_.contact.id);
+  if (!is_expected) reject("another process answered");
+  peer = hello.from;
+  if (hello.version != kProtocolVersion) {
+    other_version = hello.version;
+    if (!dialled_) greet(self_.contact.answer);
+    write();
+    reject(concat("it speaks version ", hello.version, " of the protocol"));
+  }
+  if (!dialled_) purpose = hello.purpose;
+}
+
+}  // namespace sennit

@@ -1,0 +1,83 @@
+// Takes one new socket to the point where both ends know each other, and that it carries data.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "connect/contact.hpp"
+#include "connect/hello.hpp"
+#include "links/shm/shm_link.hpp"
+
+namespace sennit {
+
+// The dialler greets, and the other end greets back. For a data link over a Unix socket, each
+// greeting brings the sender's shared memory with it. Both ends may dial at once, by several
+// addresses, so the end with the lower identity decides which connection stays: the other says
+// "ready" on each that it has checked, and the decider says "keep" on one.
+class Handshake {
+ public:
+  enum class State : std::uint8_t {
+    under_way,
+    awaiting_decision,  // this end decides: call keep(), or destroy it
+    kept,
+    failed,
+  };
+
+  struct Self {
+    const Contact& contact;
+    const Descriptor& arena;
+    const Descriptor& doorbell;
+  };
+
+  // For a socket that was accepted.
+  Handshake(Self self, Descriptor socket, bool is_local);
+  // For a socket that is connecting to `peer`.
+  Handshake(Self self, Descriptor socket, bool is_local, const Contact& peer, Purpose purpose);
+
+  // Does what the socket allows.
+  State advance();
+  State keep();
+
+  [[nodiscard]] bool has_output() const { return !output_.empty(); }
+  // Whether the socket connected, and whether the right process then answered on it.
+  [[nodiscard]] bool has_connected() const { return connected_; }
+  [[nodiscard]] bool is_verified() const { return verified_; }
+  // Once this end has said "ready" the other may start to use the socket, and would take its
+  // closing for this process's death.
+  [[nodiscard]] bool must_stay_open() const { return verified_ && !decides(); }
+
+  Descriptor socket;
+  bool is_local;
+  ProcessId peer = 0;  // zero until an accepted socket's token has been checked
+  Purpose purpose = Purpose::watch;
+  std::optional<OwnRing> own_ring;
+  std::optional<PeerMemory> peer_memory;
+
+  // After a failure.
+  std::string problem;
+  bool was_refused = false;         // the process is not where it was
+  std::uint32_t other_version = 0;  // if that was the problem
+
+ private:
+  [[nodiscard]] bool decides() const { return self_.contact.id < peer; }
+  [[nodiscard]] bool shares_memory() const { return is_local && purpose == Purpose::data; }
+  void greet(std::uint64_t token);
+  void write();
+  std::string read(std::size_t most);
+  void read_greeting();
+  void check(const Hello& hello);
+  [[noreturn]] void give_up(int error);
+
+  Self self_;
+  bool dialled_;
+  std::uint64_t expected_token_;
+  std::string output_;
+  bool descriptors_due_ = false;
+  std::vector<Descriptor> descriptors_;
+  GreetingReader greeting_;
+  bool connected_;
+  bool verified_ = false;
+};
+
+}  // namespace sennit

@@ -1,0 +1,90 @@
+#include "connect/wire.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/codec.hpp"
+#include "links/switchboard.hpp"
+
+namespace sennit {
+
+std::string MessageReader::frame(std::string_view message) {
+  return concat(encode(static_cast<std::uint32_t>(message.size())), message);
+}
+
+std::optional<std::string> MessageReader::next() {
+  const std::string_view rest = std::string_view(buffer_).substr(start_);
+  const auto length = decode<std::uint32_t>(rest);
+  if (length && *length > kLongestMessage) throw_malformed("an overlong message");
+  if (!length || rest.size() - sizeof *length < *length) {
+    buffer_.erase(0, std::exchange(start_, 0));
+    return std::nullopt;
+  }
+  start_ += sizeof *length + *length;
+  return std::string(rest.substr(sizeof *length, *length));
+}
+
+Wire::Wire(EventLoop& loop, Descriptor socket, bool is_tcp, Duration keep_alive,
+           std::function<void(std::string_view)> on_message, std::function<void()> on_closed)
+    : socket_(std::move(socket)),
+      is_tcp_(is_tcp),
+      on_message_(std::move(on_message)),
+      on_closed_(std::move(on_closed)),
+      subscription_(loop, socket_, [this] { serve(); }) {
+  if (!is_tcp) return;
+  const auto set = [this](int level, int option, int value) {
+    setsockopt(socket_.get(), level, option, &value, sizeof value);
+  };
+  const auto seconds = static_cast<int>(std::clamp<Duration>(keep_alive, 1s, 5min) / 1s);
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, seconds);
+  // As many as the kernel allows: the watch decides when to give up.
+  set(IPPROTO_TCP, TCP_KEEPCNT, 127);
+}
+
+void Wire::send(std::string_view message) {
+  output_ += MessageReader::frame(message);
+  write();
+}
+
+void Wire::write() {
+  if (output_.empty()) return;
+  const ssize_t sent = ::send(socket_.get(), output_.data(), output_.size(), MSG_NOSIGNAL);
+  if (sent >= 0) {
+    output_.erase(0, static_cast<std::size_t>(sent));
+  } else if (errno != EAGAIN) {
+    output_.clear();
+  }
+  subscription_.watch_for_room(!output_.empty());
+}
+
+void Wire::serve() {
+  write();
+  std::array<char, 16 << 10> bytes;  // NOLINT(*-member-init): recv fills it
+  const ssize_t count = recv(socket_.get(), bytes.data(), bytes.size(), 0);
+  if (count < 0 && errno == EAGAIN) return;
+  if (count > 0) {
+    reader_.feed({bytes.data(), static_cast<std::size_t>(count)});
+    try {
+      while (const auto message = reader_.next()) on_message_(*message);
+      return;
+    } catch (const Error& error) {
+      if (error.cause() != Cause::incompatible) throw;
+    }
+  }
+  std::exchange(on_closed_, nullptr)();
+}
+
+Duration Wire::silence() const {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (!is_tcp_ || getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) < 0) return {};
+  return std::chrono::milliseconds(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv));
+}
+
+}  // namespace sennit
