@@ -1,0 +1,177 @@
+#include "watch/disagreement.hpp"
+
+#include <algorithm>
+
+namespace sennit {
+namespace {
+
+constexpr std::uint64_t kEarlierCallsShown = 3;
+constexpr std::size_t kMostSidesShown = 8;
+constexpr const char* kRule = "\nEvery rank must make the same calls in the same order.";
+
+// The members that made one and the same call.
+struct Side {
+  const Record* call;
+  std::vector<int> ranks;
+};
+
+std::vector<Side> sides_at(const Evidence& evidence, Lane lane, std::uint64_t number) {
+  std::vector<Side> sides;
+  for (int rank = 0; rank < evidence.roster.size(); ++rank) {
+    const Standing* standing = evidence.standing(rank);
+    const Record* call = standing != nullptr ? standing->find(lane, number) : nullptr;
+    if (call == nullptr) continue;
+    const auto side =
+        std::ranges::find(sides, call->hash, [](const Side& known) { return known.call->hash; });
+    (side != sides.end() ? *side : sides.emplace_back(Side{call, {}})).ranks.push_back(rank);
+  }
+  std::ranges::stable_sort(sides, std::greater(),
+                           [](const Side& side) { return side.ranks.size(); });
+  return sides;
+}
+
+std::string padded(std::string text, std::size_t width) {
+  text.resize(std::max(text.size(), width), ' ');
+  return text;
+}
+
+std::string side_lines(const Evidence& evidence, Lane lane, std::span<const Side> sides) {
+  std::size_t width = 0;
+  for (const Side& side : sides) {
+    width = std::max(width, rank_list(evidence.global(side.ranks)).size() + 3);
+  }
+  std::string text;
+  for (const Side& side : sides) {
+    text += concat("\n  ", padded(rank_list(evidence.global(side.ranks)) + ':', width),
+                   describe(*side.call));
+    if (side.ranks.size() == 1) {
+      text += concat("     ", evidence.roster[side.ranks.front()].contact.whereabouts());
+    }
+    for (const int rank : side.ranks) {
+      const Standing& standing = *evidence.standing(rank);
+      if (standing.site.empty() || standing.started[index_of(lane)] != side.call->number) continue;
+      text += concat("     at ", printable(standing.site));
+      break;
+    }
+  }
+  return text;
+}
+
+std::string history_lines(const Evidence& evidence, Lane lane, std::span<const Side> sides) {
+  std::vector<std::string> histories;
+  for (const Side& side : sides) {
+    std::string& lines = histories.emplace_back();
+    for (const Record& call : evidence.standing(side.ranks.front())->records[index_of(lane)]) {
+      if (call.number < side.call->number &&
+          call.number + kEarlierCallsShown >= side.call->number) {
+        lines += concat("\n  #", call.number, "  ", describe(call));
+      }
+    }
+  }
+  if (histories.front().empty()) return {};
+  if (std::ranges::count(histories, histories.front()) == std::ssize(histories)) {
+    return concat("\nThe calls before it, on each side:", histories.front());
+  }
+  std::string text;
+  for (std::size_t i = 0; i < sides.size(); ++i) {
+    text += concat("\nThe calls before it, on ", rank_list(evidence.global(sides[i].ranks)), ':',
+                   histories[i]);
+  }
+  return text;
+}
+
+Failure disagreement(std::string message, std::vector<int> ranks) {
+  return {Cause::disagreement, std::move(message), std::move(ranks)};
+}
+
+}  // namespace
+
+std::optional<Failure> find_disagreement(const Evidence& evidence, Lane lane) {
+  std::map<std::uint64_t, std::uint64_t> hashes;
+  std::optional<std::uint64_t> first;
+  for (int rank = 0; rank < evidence.roster.size(); ++rank) {
+    const Standing* standing = evidence.standing(rank);
+    if (standing == nullptr) continue;
+    for (const Record& call : standing->records[index_of(lane)]) {
+      if (hashes.try_emplace(call.number, call.hash).first->second != call.hash) {
+        first = std::min(first.value_or(call.number), call.number);
+      }
+    }
+  }
+  if (!first) return std::nullopt;
+
+  const std::vector<Side> sides = sides_at(evidence, lane, *first);
+  // The largest side is taken to be right, unless there is a tie.
+  const bool has_majority = sides[0].ranks.size() > sides[1].ranks.size();
+  std::vector<int> at_fault;
+  for (const Side& side : std::span(sides).subspan(has_majority ? 1 : 0)) {
+    at_fault.insert(at_fault.end(), side.ranks.begin(), side.ranks.end());
+  }
+  std::ranges::sort(at_fault);
+  const auto shown = std::span(sides).first(std::min(sides.size(), kMostSidesShown));
+  std::string message = concat("ranks disagree about ", call_of(evidence.roster.name, lane, *first),
+                               side_lines(evidence, lane, shown));
+  if (shown.size() < sides.size())
+    message += concat("\n  and ", sides.size() - shown.size(), " more");
+  if (describe(*sides[0].call) == describe(*sides[1].call)) {
+    message += "\nThey parted at an earlier call, which is no longer on record.";
+  }
+  Failure failure = disagreement(concat(message, history_lines(evidence, lane, shown), kRule),
+                                 evidence.global(at_fault));
+  failure.first_failed[index_of(lane)] = *first;
+  return failure;
+}
+
+Failure unexplained_disagreement(const Subject& subject, Lane lane, std::uint64_t number) {
+  const Roster& roster = subject.roster;
+  std::vector<int> ranks{roster.global(roster.rank)};
+  std::string message = concat("ranks disagree about ", call_of(roster.name, lane, number));
+  if (const Record* own = subject.journals[index_of(lane)].find(number)) {
+    message += concat("\n  rank ", ranks.front(), ": ", describe(*own));
+  }
+  for (const Pending& call : subject.pending) {
+    if (call.lane != lane || !call.transfers.mismatch) continue;
+    const int other = call.transfers.mismatch->rank;
+    ranks.push_back(roster.global(other));
+    message += concat("\n  rank ", ranks.back(), ": another call, which it cannot now name     ",
+                      roster[other].contact.whereabouts());
+  }
+  return disagreement(message + kRule, ranks);
+}
+
+std::optional<Failure> find_misfit(const Subject& subject, const Pending& call) {
+  const Roster& roster = subject.roster;
+  const Signature& signature = call.record.signature;
+  const auto misfit = [&](int sender, const std::string& what, Envelope::Contents sent,
+                          std::uint64_t expected_bytes, const char* rule) {
+    const int own = roster.global(roster.rank);
+    const int other = roster.global(sender);
+    return disagreement(
+        concat("ranks disagree about ", what, "\n  rank ", other, " sends ", name(sent.dtype), '[',
+               sent.bytes / size_of(sent.dtype), "]     ", roster[sender].contact.whereabouts(),
+               "\n  rank ", own, " expects ", name(signature.dtype), '[',
+               expected_bytes / size_of(signature.dtype), "]     ",
+               roster[roster.rank].contact.whereabouts(), '\n', rule),
+        own == other ? std::vector{own} : std::vector{std::min(own, other), std::max(own, other)});
+  };
+  if (call.envelope != nullptr && call.envelope->misfit) {
+    return misfit(
+        call.envelope->rank,
+        concat("a message with tag ", call.envelope->tag, " in group ", in_quotes(roster.name)),
+        *call.envelope->misfit, call.envelope->data.bytes(),
+        "A recv must have the dtype and the count of its send.");
+  }
+  // A label is the signature's hash plus the message's length, so a label that is off by a
+  // plausible length comes from the same call.
+  constexpr std::uint64_t kLongestMessage = std::uint64_t{1} << 44;
+  const std::optional<Mismatch>& mismatch = call.transfers.mismatch;
+  if (!mismatch || signature.kind != Kind::all_to_all) return std::nullopt;
+  const std::uint64_t sent = mismatch->label - call.record.hash;
+  if (sent > kLongestMessage) return std::nullopt;
+  return misfit(mismatch->rank,
+                concat("all_to_all, ", call_of(roster.name, call.lane, call.record.number)),
+                {signature.dtype, sent}, mismatch->expected_label - call.record.hash,
+                "What each rank sends to another must be what that one expects from it.");
+}
+
+}  // namespace sennit

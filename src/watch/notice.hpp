@@ -1,0 +1,186 @@
+// What watches say to each other.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/error.hpp"
+#include "connect/contact.hpp"
+#include "watch/signature.hpp"
+
+namespace sennit {
+
+using CallNumbers = std::array<std::uint64_t, kSequences>;
+
+// Why a group has failed. Ranks are global.
+struct Failure {
+  static Failure of(const std::exception& error);
+  [[nodiscard]] Error error() const { return {cause, message, ranks}; }
+
+  static auto fields(auto& self) {
+    return std::tie(self.cause, self.message, self.ranks, self.first_failed, self.while_joining);
+  }
+
+  Cause cause = Cause::system;
+  std::string message;
+  std::vector<std::int32_t> ranks;
+  CallNumbers first_failed{};  // in each sequence; earlier calls still finish
+  bool while_joining = false;
+};
+
+// How far a member has got.
+struct Standing {
+  [[nodiscard]] const Record* find(Lane lane, std::uint64_t number) const;
+
+  static auto fields(auto& self) {
+    return std::tie(self.started, self.finished, self.records, self.site, self.trouble);
+  }
+
+  CallNumbers started{};
+  CallNumbers finished{};
+  std::array<std::vector<Record>, kSequences> records;
+  std::string site;  // of the call that was asked about, if it is known
+  // The error that its process got in any group, if it has made no call since. That, rather than
+  // the member itself, is then what holds others up.
+  std::optional<Failure> trouble;
+};
+
+// That a member has gone, as its neighbours know it.
+struct Departure {
+  static auto fields(auto& self) { return std::tie(self.rank, self.last_heard, self.farewell); }
+
+  std::int32_t rank = 0;
+  std::optional<Record> last_heard;
+  std::optional<Standing> farewell;  // none if it died
+};
+
+// A call that is pending.
+struct Wait {
+  struct Target {
+    static auto fields(auto& self) { return std::tie(self.process, self.global_rank); }
+    ProcessId process = 0;
+    std::int32_t global_rank = 0;
+  };
+
+  static auto fields(auto& self) {
+    return std::tie(self.call, self.lane, self.milliseconds, self.thread, self.site, self.targets);
+  }
+
+  Record call;
+  Lane lane = Lane::cpu;
+  std::uint64_t milliseconds = 0;  // without progress
+  std::uint64_t thread = 0;        // that is blocked in it, or zero
+  std::string site;
+  std::vector<Target> targets;  // whom it waits for directly
+};
+
+// One process's part in one group.
+struct View {
+  static auto fields(auto& self) {
+    return std::tie(self.group, self.name, self.global_rank, self.thread, self.standing,
+                    self.failure, self.waits, self.departures);
+  }
+
+  std::uint64_t group = 0;
+  std::string name;
+  std::int32_t global_rank = 0;
+  std::uint64_t thread = 0;  // that made the latest call
+  Standing standing;
+  std::optional<Failure> failure;
+  std::vector<Wait> waits;
+  std::vector<Departure> departures;
+};
+
+struct Report {
+  [[nodiscard]] const View* view_of(std::uint64_t group) const;
+
+  static auto fields(auto& self) { return std::tie(self.process, self.host, self.pid, self.views); }
+
+  ProcessId process = 0;
+  std::string host;
+  std::int32_t pid = 0;
+  std::vector<View> views;
+};
+
+// What a census asks.
+struct Question {
+  static auto fields(auto& self) {
+    return std::tie(self.group, self.lane, self.number, self.history);
+  }
+
+  std::uint64_t group = 0;  // of which `history` calls are wanted; of the others, only the last
+  Lane lane = Lane::cpu;
+  std::uint64_t number = 0;
+  std::uint32_t history = 0;  // how many calls up to that one to report
+};
+
+namespace notice {
+
+// "This is my latest call." The receiver compares it with its own, and says so if it has left.
+struct Probe {
+  static auto fields(auto& self) {
+    return std::tie(self.route, self.reply_route, self.rank, self.own_rank, self.lane, self.call);
+  }
+  std::uint32_t route = 0;
+  std::uint32_t reply_route = 0;
+  std::int32_t rank = 0;      // the sender's
+  std::int32_t own_rank = 0;  // the receiver's
+  Lane lane = Lane::cpu;
+  Record call;
+};
+
+struct Farewell {
+  static auto fields(auto& self) {
+    return std::tie(self.route, self.rank, self.frames, self.standing);
+  }
+  std::uint32_t route = 0;
+  std::int32_t rank = 0;
+  std::uint64_t frames = 0;  // that it sent to the receiver, in all
+  Standing standing;
+};
+
+struct Failed {
+  static auto fields(auto& self) { return std::tie(self.route, self.failure); }
+  std::uint32_t route = 0;
+  Failure failure;
+};
+
+// "Our link is full: take what is in it."
+struct Nudge {
+  static auto fields(auto& /*self*/) { return std::tie(); }
+};
+
+// These three are flooded or routed over all wires, whatever the group.
+
+// "I cannot dial you; try dialling me."
+struct CallMe {
+  static auto fields(auto& self) { return std::tie(self.serial, self.callee, self.caller); }
+  std::uint64_t serial = 0;
+  ProcessId callee = 0;
+  Contact caller;
+};
+
+struct Ask {
+  static auto fields(auto& self) { return std::tie(self.serial, self.question, self.path); }
+  std::uint64_t serial = 0;
+  Question question;
+  std::vector<ProcessId> path;  // from the asker to the sender
+};
+
+struct Answer {
+  static auto fields(auto& self) { return std::tie(self.serial, self.path, self.report); }
+  std::uint64_t serial = 0;
+  std::vector<ProcessId> path;  // what is left of the way back, last hop first
+  Report report;
+};
+
+}  // namespace notice
+
+using Notice = std::variant<notice::Probe, notice::Farewell, notice::Failed, notice::Nudge,
+                            notice::CallMe, notice::Ask, notice::Answer>;
+
+}  // namespace sennit

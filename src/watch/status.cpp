@@ -1,0 +1,217 @@
+#include "watch/status.hpp"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+
+#include "watch/blame.hpp"
+
+namespace sennit {
+namespace {
+
+constexpr Duration kCensusTime = 1s;
+constexpr std::size_t kMostVisitors = 16;
+// A call that has not moved for this long is worth explaining.
+constexpr std::uint64_t kSlowMilliseconds = 1000;
+
+std::string json_string(std::string_view text) {
+  std::string json = "\"";
+  for (const char character : printable(text)) {
+    if (character == '"' || character == '\\') json += '\\';
+    json += character;
+  }
+  return json + '"';
+}
+
+std::string json_list(const std::vector<int>& numbers) {
+  std::vector<std::string> items;
+  items.reserve(numbers.size());
+  for (const int number : numbers) items.push_back(concat(number));
+  return concat('[', join(items, ","), ']');
+}
+
+// The longest wait of a process, preferring one in which a thread is blocked.
+std::pair<const View*, const Wait*> main_wait(const Report& report) {
+  std::pair<const View*, const Wait*> found{};
+  const auto weight = [](const Wait& wait) {
+    return std::pair(wait.thread != 0, wait.milliseconds);
+  };
+  for (const View& view : report.views) {
+    for (const Wait& wait : view.waits) {
+      if (found.second == nullptr || weight(wait) > weight(*found.second)) found = {&view, &wait};
+    }
+  }
+  return found;
+}
+
+std::string row(const Evidence& evidence, int rank) {
+  const Contact& contact = evidence.roster[rank].contact;
+  const auto report = evidence.reports.find(contact.id);
+  const Departure* departure = evidence.departure(rank);
+  std::string state = departure == nullptr ? "frozen" : departure->farewell ? "left" : "dead";
+  const View* view = nullptr;
+  const Wait* wait = nullptr;
+  if (report != evidence.reports.end()) {
+    std::tie(view, wait) = main_wait(report->second);
+    if (view == nullptr) view = evidence.view(rank);
+    state = wait != nullptr   ? "waiting"
+            : view == nullptr ? "left"
+            : view->failure   ? "failed"
+                              : "running";
+  }
+  const Record* call = wait != nullptr ? &wait->call : nullptr;
+  const Standing* standing = evidence.standing(rank);
+  for (std::size_t i = 0; i < kSequences && call == nullptr && standing != nullptr; ++i) {
+    if (!standing->records[i].empty()) call = &standing->records[i].back();
+  }
+  if (call == nullptr && departure != nullptr && departure->last_heard)
+    call = &*departure->last_heard;
+  std::vector<int> awaited;
+  if (wait != nullptr) {
+    for (const Wait::Target& target : wait->targets) awaited.push_back(target.global_rank);
+  }
+  return concat(
+      R"({"rank":)", evidence.roster.global(rank), R"(,"host":)", json_string(contact.host),
+      R"(,"pid":)", contact.pid, R"(,"state":)", json_string(state), R"(,"group":)",
+      json_string(view != nullptr ? view->name : evidence.roster.name), R"(,"call":)",
+      call != nullptr ? json_string(describe(*call)) : "null", R"(,"number":)",
+      call != nullptr && call->number != 0 ? concat(call->number) : "null", R"(,"milliseconds":)",
+      wait != nullptr ? concat(wait->milliseconds) : "null", R"(,"site":)",
+      wait != nullptr && !wait->site.empty() ? json_string(wait->site) : "null",
+      R"(,"waiting_for":)", json_list(awaited), '}');
+}
+
+// Explains the job's longest wait, or else a failure. The flag says whether all is well.
+std::pair<bool, std::string> verdict(const Watch::Subjects& subjects, const Evidence& world) {
+  std::uint64_t longest = kSlowMilliseconds;
+  std::string text;
+  std::string failure;
+  for (const auto& [route, subject] : subjects) {
+    if (!subject->joined) continue;
+    const Evidence evidence(subject->roster, world.reports);
+    if (subject->failure) failure = subject->failure->message;
+    for (int rank = 0; rank < evidence.roster.size(); ++rank) {
+      const View* view = evidence.view(rank);
+      if (view == nullptr) continue;
+      for (const Wait& wait : view->waits) {
+        if (wait.milliseconds <= longest || (wait.thread == 0 && wait.call.number == 0)) continue;
+        longest = wait.milliseconds;
+        text = concat(find_blame(evidence, rank, wait).summary, ": waiting for ",
+                      seconds_text(std::chrono::milliseconds(longest)), " in ",
+                      describe(wait.call, wait.lane, view->name));
+      }
+    }
+  }
+  if (!text.empty()) return {false, text};
+  if (!failure.empty()) return {false, failure.substr(0, failure.find('\n'))};
+  // The wait may be in a group that this process is not in.
+  for (int rank = 0; rank < world.roster.size(); ++rank) {
+    const auto report = world.reports.find(world.roster[rank].contact.id);
+    if (report == world.reports.end()) {
+      const Departure* departure = world.departure(rank);
+      if (departure != nullptr && departure->farewell) continue;
+      return {false,
+              concat(world.introduce(rank), departure != nullptr ? " has died" : " is frozen")};
+    }
+    const auto [view, wait] = main_wait(report->second);
+    if (wait != nullptr && wait->thread != 0 && wait->milliseconds > kSlowMilliseconds) {
+      Wait direct = *wait;
+      direct.call.number = 0;
+      return {false, concat(find_blame(world, rank, direct).summary, ": waiting in ",
+                            describe(wait->call, wait->lane, view->name))};
+    }
+  }
+  return {true, "no call has been waiting for long"};
+}
+
+const Subject* largest(const Watch::Subjects& subjects) {
+  const Subject* found = nullptr;
+  for (const auto& [route, subject] : subjects) {
+    if (subject->joined && (found == nullptr || subject->roster.size() > found->roster.size())) {
+      found = subject;
+    }
+  }
+  return found;
+}
+
+std::string describe_joining(const Watch::Subjects& subjects, const Contact& self) {
+  if (subjects.empty())
+    return R"({"job":null,"healthy":true,"verdict":"no group is open","ranks":[]})";
+  const Roster& roster = subjects.begin()->second->roster;
+  return concat(
+      R"({"job":null,"healthy":false,"verdict":)",
+      json_string(concat("waiting for all ", roster.size(), " ranks to join group ",
+                         in_quotes(roster.name))),
+      R"(,"ranks":[{"rank":)", roster.global(roster.rank), R"(,"host":)", json_string(self.host),
+      R"(,"pid":)", self.pid, R"(,"state":"joining","group":)", json_string(roster.name),
+      R"(,"call":null,"number":null,"milliseconds":null,"site":null,"waiting_for":[]}]})");
+}
+
+std::string describe_job(const Watch& watch, const Reports& reports) {
+  const Subject* world = largest(watch.subjects());
+  if (world == nullptr) return describe_joining(watch.subjects(), watch.connector().self());
+  const Evidence evidence(world->roster, reports);
+  std::vector<std::string> rows;
+  rows.reserve(world->roster.cards.size());
+  for (int rank = 0; rank < world->roster.size(); ++rank) rows.push_back(row(evidence, rank));
+  const auto [healthy, text] = verdict(watch.subjects(), evidence);
+  return concat(R"({"job":")", world->roster.id(), R"(","healthy":)", healthy ? "true" : "false",
+                R"(,"verdict":)", json_string(text), R"(,"ranks":[)", join(rows, ","), "]}");
+}
+
+}  // namespace
+
+struct StatusDesk::Visitor {
+  Descriptor socket;
+  std::string output;
+  std::optional<EventLoop::Subscription> subscription;  // once there is an answer
+};
+
+StatusDesk::StatusDesk(EventLoop& loop, Watch& watch)
+    : loop_(loop),
+      watch_(watch),
+      listener_(loop,
+                listen_on_abstract(concat("sennit-status-", geteuid(), '-', getpid(), '-',
+                                          watch.connector().self().id)),
+                watch.settings().log, [this](Descriptor socket) { admit(std::move(socket)); }) {}
+
+StatusDesk::~StatusDesk() = default;
+
+void StatusDesk::admit(Descriptor socket) {
+  if (!is_same_user(socket)) return;
+  if (visitors_.size() >= kMostVisitors) visitors_.pop_front();
+  visitors_.emplace_back().socket = std::move(socket);
+  if (std::exchange(census_open_, true)) return;
+  watch_.census().start(
+      {.history = 1}, kCensusTime,
+      [this](const Reports& reports) {
+        const Subject* world = largest(watch_.subjects());
+        return world == nullptr || Evidence(world->roster, reports).is_complete();
+      },
+      [this](const Reports& reports) { answer(reports); });
+}
+
+void StatusDesk::answer(const Reports& reports) {
+  census_open_ = false;
+  const std::string text = describe_job(watch_, reports);
+  for (Visitor& visitor : visitors_) {
+    if (visitor.subscription) continue;
+    visitor.output = text;
+    visitor.subscription.emplace(loop_, visitor.socket, [this, &visitor] { write(visitor); })
+        .watch_for_room(true);
+  }
+}
+
+void StatusDesk::write(Visitor& visitor) {
+  const ssize_t sent =
+      send(visitor.socket.get(), visitor.output.data(), visitor.output.size(), MSG_NOSIGNAL);
+  if (sent > 0) visitor.output.erase(0, static_cast<std::size_t>(sent));
+  // Being called with no room means that the visitor is sending, which none should.
+  if (sent <= 0 || visitor.output.empty()) {
+    visitors_.remove_if([&visitor](const Visitor& other) { return &other == &visitor; });
+  }
+}
+
+}  // namespace sennit

@@ -1,0 +1,34 @@
+// Answers `sennit status`.
+#pragma once
+
+#include <list>
+
+#include "connect/listener.hpp"
+#include "watch/watch.hpp"
+
+namespace sennit {
+
+// Listens on the abstract Unix socket "sennit-status-<uid>-<pid>-<identity>". A connection from the
+// same user gets a census of the job as one JSON object, and is closed. Nothing is read from it.
+class StatusDesk {
+ public:
+  StatusDesk(EventLoop& loop, Watch& watch);
+  StatusDesk(const StatusDesk&) = delete;
+  StatusDesk& operator=(const StatusDesk&) = delete;
+  ~StatusDesk();
+
+ private:
+  struct Visitor;
+
+  void admit(Descriptor socket);
+  void answer(const Reports& reports);
+  void write(Visitor& visitor);
+
+  EventLoop& loop_;
+  Watch& watch_;
+  std::list<Visitor> visitors_;
+  bool census_open_ = false;
+  Listener listener_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,101 @@
+#include "watch/subject.hpp"
+
+#include <algorithm>
+
+namespace sennit {
+namespace {
+
+constexpr std::size_t kMostWaitsReported = 16;
+
+}  // namespace
+
+std::vector<int> Subject::awaited(const Pending& call) const {
+  if (call.record.signature.kind == Kind::callback) return {};
+  if (call.envelope == nullptr) return mailbox.awaited(call.lane);
+  if (call.envelope->rank >= 0) return {call.envelope->rank};
+  std::vector<int> others;
+  for (int distance = 1; distance < roster.size(); ++distance) {
+    others.push_back(roster.ahead(distance));
+  }
+  return others;
+}
+
+bool Subject::is_spent(int rank) const {
+  if (!has_gone(rank)) return false;
+  const Mailbox::Correspondent* other = mailbox.find(rank);
+  if (other != nullptr && other->peer->closed) return true;
+  if (const auto farewell = farewells.find(rank); farewell != farewells.end()) {
+    return (other != nullptr ? other->frames_received() : 0) >= farewell->second.frames;
+  }
+  return mailbox.board().link_to(roster[rank].contact.id) == nullptr;
+}
+
+Standing Subject::standing(const Question& question) const {
+  Standing standing;
+  for (std::size_t i = 0; i < kSequences; ++i) {
+    const Journal& journal = journals[i];
+    standing.started[i] = journal.started();
+    standing.finished[i] = journal.finished();
+    const bool is_asked = index_of(question.lane) == i && question.number != 0;
+    standing.records[i] = is_asked ? journal.up_to(question.number, question.history)
+                                   : journal.up_to(journal.started(), question.history);
+    if (is_asked && journal.started() > question.number) {
+      standing.records[i].push_back(*journal.find(journal.started()));
+    }
+  }
+  for (const Pending& call : pending) {
+    if (call.lane == question.lane && call.record.number == question.number) {
+      standing.site = call.site;
+    }
+  }
+  return standing;
+}
+
+Wait Subject::wait_of(const Pending& call, Instant now) const {
+  const Duration waited = call.notes ? now - call.notes->since : 0s;
+  Wait wait{call.record,         call.lane, static_cast<std::uint64_t>(waited / 1ms),
+            call.waiting_thread, call.site, {}};
+  for (const int rank : awaited(call)) {
+    wait.targets.push_back({roster[rank].contact.id, roster.global(rank)});
+  }
+  return wait;
+}
+
+View Subject::view(const Question& question, Instant now) const {
+  const bool is_asked = question.group == roster.id();
+  View view{roster.id(),
+            roster.name,
+            roster.global(roster.rank),
+            calling_thread,
+            standing(is_asked ? question : Question{.history = 1}),
+            failure,
+            {},
+            {}};
+  for (const Pending& call : pending) {
+    const bool is_stuck = call.notes && call.notes->moves == call.transfers.moves;
+    const bool matters = call.waiting_thread != 0 || is_sequence(call.lane);
+    if (is_stuck && (matters || view.waits.size() < kMostWaitsReported)) {
+      view.waits.push_back(wait_of(call, now));
+    }
+  }
+  if (farewells.empty() && lost.empty()) return view;
+  for (int rank = 0; rank < roster.size(); ++rank) {
+    if (!has_gone(rank)) continue;
+    Departure& departure = view.departures.emplace_back(Departure{rank, {}, {}});
+    if (const auto told = last_probed.find(rank); told != last_probed.end()) {
+      departure.last_heard = told->second;
+    }
+    // Finishing such a call proves that the other rank made it too.
+    const Journal& journal = journals[index_of(Lane::cpu)];
+    for (const Record& record : journal.up_to(journal.finished(), Journal::kLength)) {
+      const bool is_later = !departure.last_heard || departure.last_heard->number < record.number;
+      if (is_later && needs_everyone(record.signature.kind)) departure.last_heard = record;
+    }
+    if (const auto farewell = farewells.find(rank); farewell != farewells.end()) {
+      departure.farewell = farewell->second.standing;
+    }
+  }
+  return view;
+}
+
+}  // namespace sennit

@@ -1,0 +1,101 @@
+// A group membership and its pending calls, as the watch sees them.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "base/chain.hpp"
+#include "connect/roster.hpp"
+#include "links/mailbox.hpp"
+#include "watch/notice.hpp"
+
+namespace sennit {
+
+// A call from its start to its end. The fast path fills in the first part and nothing else.
+struct Pending : Chained<Pending> {
+  // Made when the watch first finds the call pending, and again whenever it has moved.
+  struct Notes {
+    std::uint64_t serial = 0;
+    std::uint64_t moves = 0;
+    Instant since{};
+    Instant waited_since{};  // when somebody began to wait for it, if that is later
+    Instant next_probe{};
+    Instant next_census{};
+    Duration next_warning{};
+    bool warned_of_cycle = false;
+  };
+
+  Pending(Engine& engine, Job& job) : transfers(engine, job) {}
+
+  Record record;
+  Lane lane = Lane::cpu;
+  Transfers transfers;
+  const Envelope* envelope = nullptr;  // of a send or receive
+  Duration timeout{};
+  std::uint64_t waiting_thread = 0;
+  bool has_callback = false;
+  std::string site;
+  std::optional<Notes> notes;
+};
+
+class Subject {
+ public:
+  struct Farewell {
+    Standing standing;
+    std::uint64_t frames = 0;
+  };
+  // A call about which some other rank is known to disagree.
+  struct Suspicion {
+    Lane lane = Lane::cpu;
+    std::uint64_t number = 0;
+    Instant since{};
+  };
+
+  Subject(Switchboard& board, Roster members, Mailbox::Reach reach)
+      : roster(std::move(members)), mailbox(board, roster.rank, roster.size(), std::move(reach)) {}
+  Subject(const Subject&) = delete;
+  Subject& operator=(const Subject&) = delete;
+
+  // Ends each pending call that `failure`, which has just been set or widened, covers.
+  virtual void end_failed_calls() = 0;
+
+  // Whether `failure` covers a call.
+  [[nodiscard]] bool dooms(Lane lane, std::uint64_t number) const {
+    return failure && (!is_sequence(lane) || number >= failure->first_failed[index_of(lane)]);
+  }
+  // The ranks that a call waits for directly.
+  [[nodiscard]] std::vector<int> awaited(const Pending& call) const;
+  [[nodiscard]] bool has_gone(int rank) const {
+    return farewells.contains(rank) || lost.contains(roster[rank].contact.id);
+  }
+  // Whether a rank has gone, and all that it sent has arrived.
+  [[nodiscard]] bool is_spent(int rank) const;
+  [[nodiscard]] Standing standing(const Question& question) const;
+  [[nodiscard]] View view(const Question& question, Instant now) const;
+  [[nodiscard]] Wait wait_of(const Pending& call, Instant now) const;
+
+  Roster roster;
+  Mailbox mailbox;
+  bool joined = false;
+  std::array<Journal, kSequences> journals;
+  Chain<Pending> pending;
+  std::uint64_t calling_thread = 0;
+  std::optional<Failure> failure;
+
+  // The watch's own notes.
+  std::map<int, Farewell> farewells;
+  std::set<ProcessId> lost;
+  std::map<int, Record> last_probed;  // the latest call that each rank has told of
+  std::optional<Suspicion> suspicion;
+  CallNumbers seen{};       // calls started, at the last tick
+  CallNumbers announced{};  // the latest that neighbours were told of
+  bool census_open = false;
+
+ protected:
+  ~Subject() = default;
+};
+
+}  // namespace sennit

@@ -1,0 +1,266 @@
+#include "watch/watch.hpp"
+
+#include <algorithm>
+
+#include "base/codec.hpp"
+
+namespace sennit {
+namespace {
+
+// After this many ticks with nothing happening the watch stops ticking, so that an idle process
+// uses no processor time.
+constexpr int kTicksBeforeSleep = 20;
+
+constexpr std::size_t kEpitaphsKept = 32;
+constexpr std::uint32_t kCallsInFarewell = 8;
+
+}  // namespace
+
+Watch::Watch(EventLoop& loop, Connector& connector, Switchboard& board, const Settings& settings)
+    : connector_(connector),
+      board_(board),
+      settings_(settings),
+      census_(loop, connector, [this](const Question& question) { return report(question); }),
+      inquiry_(*this),
+      tick_timer_(loop, [this] { tick(); }) {
+  connector.serve(Topic::watch, *this);
+  board.on_stall = [this](ProcessId peer) {
+    if (connector_.wire(peer) != nullptr) send_notice(connector_, peer, notice::Nudge{});
+  };
+}
+
+void Watch::add(Subject& subject) { subjects_[subject.mailbox.route()] = &subject; }
+
+Subject* Watch::find(std::uint32_t route) const {
+  const auto entry = subjects_.find(route);
+  return entry == subjects_.end() ? nullptr : entry->second;
+}
+
+void Watch::joined(Subject& subject) {
+  subject.joined = true;
+  std::erase_if(subject.lost, [&](ProcessId process) {
+    return std::ranges::none_of(subject.roster.cards,
+                                [&](const Card& card) { return card.contact.id == process; });
+  });
+  if (subject.failure) spread_failure(subject, 0);
+}
+
+void Watch::remove(Subject& subject) {
+  if (subjects_.erase(subject.mailbox.route()) == 0) return;
+  // Neighbours that came after a failure in joining have yet to hear of it.
+  if (subject.failure && !subject.joined) spread_failure(subject, 0);
+  const Roster& roster = subject.roster;
+  Epitaph epitaph{subject.mailbox.route(), subject.standing({.history = kCallsInFarewell}), {}};
+  epitaph.standing.trouble = trouble();
+  for (int rank = 0; rank < roster.size(); ++rank) {
+    const Mailbox::Correspondent* other = subject.mailbox.find(rank);
+    const std::uint64_t frames = other != nullptr ? other->frames_sent() : 0;
+    if (frames > 0) epitaph.frames[rank] = frames;
+    if (connector_.wire(roster[rank].contact.id) == nullptr) continue;
+    send_notice(connector_, roster[rank].contact.id,
+                notice::Farewell{roster[rank].route, roster.rank, frames, epitaph.standing});
+  }
+  epitaphs_.push_back(std::move(epitaph));
+  if (epitaphs_.size() > kEpitaphsKept) epitaphs_.pop_front();
+  board_.tidy();
+}
+
+void Watch::note_trouble(const Failure& failure) {
+  trouble_ = failure;
+  is_troubled_ = true;
+}
+
+std::optional<Failure> Watch::trouble() const {
+  return is_troubled_ ? std::optional(trouble_) : std::nullopt;
+}
+
+void Watch::stir() {
+  active_ = true;
+  tick_timer_.fire_within(kTickPeriod);
+}
+
+void Watch::tick() {
+  board_.engine().catch_up();
+  board_.tidy();
+  for (const auto& [route, subject] : subjects_) {
+    if (!subject->joined) continue;
+    announce_if_quiet(*subject);
+    active_ |= !subject->pending.empty() || subject->suspicion.has_value();
+    inquiry_.examine(*subject);
+  }
+  quiet_ticks_ = std::exchange(active_, false) ? 0 : quiet_ticks_ + 1;
+  if (quiet_ticks_ < kTicksBeforeSleep) tick_timer_.fire_within(kTickPeriod);
+}
+
+// Ranks that disagree may never send each other anything. So a rank whose latest call is slow, or
+// was its last for a while, tells its two nearest neighbours: if any two ranks disagree, so do two
+// that are adjacent.
+void Watch::announce_if_quiet(Subject& subject) {
+  for (std::size_t i = 0; i < kSequences; ++i) {
+    const std::uint64_t latest = subject.journals[i].started();
+    if (std::exchange(subject.seen[i], latest) != latest) continue;
+    if (std::exchange(subject.announced[i], latest) == latest) continue;
+    for (const int rank : std::set{subject.roster.ahead(1), subject.roster.ahead(-1)}) {
+      probe(subject, rank, static_cast<Lane>(i));
+    }
+  }
+}
+
+void Watch::probe(Subject& subject, int rank, Lane lane) {
+  const Roster& roster = subject.roster;
+  if (rank == roster.rank || subject.has_gone(rank)) return;
+  const Journal& journal = subject.journals[is_sequence(lane) ? index_of(lane) : 0];
+  const Record* latest = journal.find(journal.started());
+  notice::Probe probe{roster[rank].route,
+                      subject.mailbox.route(),
+                      roster.rank,
+                      rank,
+                      is_sequence(lane) ? lane : Lane::cpu,
+                      latest != nullptr ? *latest : Record{}};
+  const Contact& peer = roster[rank].contact;
+  if (connector_.wire(peer.id) != nullptr) return send_notice(connector_, peer.id, probe);
+  constexpr std::size_t kMostUnsent = 1024;
+  if (unsent_.size() >= kMostUnsent) unsent_.clear();
+  unsent_[peer.id] = probe;
+  connector_.dial(peer, Purpose::watch);
+}
+
+void Watch::call_for_link(const Contact& peer) {
+  connector_.dial(peer, Purpose::data);
+  const std::uint64_t serial = random_word();
+  const notice::CallMe call{serial, peer.id, connector_.self()};
+  if (connector_.wire(peer.id) != nullptr) return send_notice(connector_, peer.id, call);
+  census_.flood(serial, 0, call);
+}
+
+void Watch::suspect(Subject& subject, Lane lane, std::uint64_t number) {
+  if (subject.suspicion || subject.dooms(lane, number)) return;
+  subject.suspicion = {lane, number, Clock::now()};
+  stir();
+}
+
+void Watch::compare(Subject& subject, Lane lane, const Record& theirs) {
+  const Record* own = subject.journals[index_of(lane)].find(theirs.number);
+  if (own != nullptr && own->hash != theirs.hash) suspect(subject, lane, theirs.number);
+}
+
+void Watch::fail(Subject& subject, Failure failure) {
+  for (std::size_t i = 0; i < kSequences; ++i) {
+    const std::uint64_t unfinished = subject.journals[i].finished() + 1;
+    std::uint64_t& first = failure.first_failed[i];
+    first = first == 0 ? unfinished : std::min(first, unfinished);
+  }
+  failure.while_joining = !subject.joined;
+  accept(subject, failure);
+}
+
+void Watch::accept(Subject& subject, const Failure& failure, ProcessId from) {
+  // The first cause stands. A later failure can only reach further back.
+  bool is_news = !subject.failure;
+  Failure& known = is_news ? subject.failure.emplace(failure) : *subject.failure;
+  for (std::size_t i = 0; i < kSequences; ++i) {
+    is_news |= failure.first_failed[i] < known.first_failed[i];
+    known.first_failed[i] = std::min(known.first_failed[i], failure.first_failed[i]);
+  }
+  is_news |= failure.while_joining && !std::exchange(known.while_joining, true);
+  if (!is_news) return;
+  // Others hear before any caller here does, who may end the process.
+  spread_failure(subject, from);
+  subject.end_failed_calls();
+}
+
+void Watch::spread_failure(const Subject& subject, ProcessId except) {
+  if (!subject.failure) return;
+  for (const Card& card : subject.roster.cards) {
+    if (card.contact.id == except || connector_.wire(card.contact.id) == nullptr) continue;
+    send_notice(connector_, card.contact.id, notice::Failed{card.route, *subject.failure});
+  }
+}
+
+Report Watch::report(const Question& question) const {
+  const Contact& self = connector_.self();
+  Report report{self.id, self.host, self.pid, {}};
+  const Instant now = Clock::now();
+  for (const auto& [route, subject] : subjects_) {
+    if (!subject->joined) continue;
+    report.views.push_back(subject->view(question, now));
+    report.views.back().standing.trouble = trouble();
+  }
+  return report;
+}
+
+void Watch::on_message(ProcessId from, std::string_view bytes) {
+  auto notice = decode<Notice>(bytes);
+  if (!notice) throw_malformed("a malformed notice");
+  std::visit([this, from](auto& body) { this->receive(from, std::move(body)); }, *notice);
+}
+
+void Watch::on_wire(ProcessId peer) {
+  if (const auto unsent = unsent_.extract(peer)) send_notice(connector_, peer, unsent.mapped());
+}
+
+void Watch::on_lost(ProcessId peer) {
+  const auto is_peer = [peer](const Card& card) { return card.contact.id == peer; };
+  for (const auto& [route, subject] : subjects_) {
+    if (!subject->joined || std::ranges::any_of(subject->roster.cards, is_peer)) {
+      subject->lost.insert(peer);
+    }
+  }
+  stir();
+}
+
+void Watch::receive(ProcessId from, const notice::Probe& probe) {
+  if (Subject* subject = find(probe.route)) {
+    if (!subject->roster.has(probe.rank) || !is_sequence(probe.lane)) return;
+    // The sender may be waiting for room on a link that nobody here is polling.
+    board_.engine().catch_up();
+    if (subject->failure) {
+      send_notice(connector_, from, notice::Failed{probe.reply_route, *subject->failure});
+    }
+    if (probe.call.number != 0) subject->last_probed[probe.rank] = probe.call;
+    return compare(*subject, probe.lane, probe.call);
+  }
+  notice::Farewell farewell{probe.reply_route, probe.own_rank, 0, {}};
+  const auto epitaph = std::ranges::find(epitaphs_, probe.route, &Epitaph::route);
+  if (epitaph != epitaphs_.end()) {
+    farewell.standing = epitaph->standing;
+    farewell.frames = epitaph->frames[probe.rank];
+  } else {
+    // Too long ago to say what it did: all that it sent has long arrived.
+    farewell.standing.started.fill(UINT64_MAX);
+    farewell.standing.finished.fill(UINT64_MAX);
+  }
+  send_notice(connector_, from, farewell);
+}
+
+void Watch::receive(ProcessId /*from*/, notice::Farewell farewell) {
+  // It may be waiting for its last frames to be taken.
+  board_.engine().catch_up();
+  stir();
+  Subject* subject = find(farewell.route);
+  if (subject == nullptr || !subject->roster.has(farewell.rank)) return;
+  for (std::size_t i = 0; i < kSequences; ++i) {
+    for (const Record& call : farewell.standing.records[i]) {
+      compare(*subject, static_cast<Lane>(i), call);
+    }
+  }
+  subject->farewells.try_emplace(farewell.rank,
+                                 Subject::Farewell{std::move(farewell.standing), farewell.frames});
+}
+
+void Watch::receive(ProcessId from, const notice::Failed& failed) {
+  if (Subject* subject = find(failed.route)) accept(*subject, failed.failure, from);
+}
+
+void Watch::receive(ProcessId /*from*/, notice::Nudge /*nudge*/) { board_.engine().catch_up(); }
+
+void Watch::receive(ProcessId from, const notice::CallMe& call) {
+  if (call.callee != connector_.self().id) {
+    census_.flood(call.serial, from, call);
+    return;
+  }
+  connector_.dial(call.caller, Purpose::data);
+  connector_.dial(call.caller, Purpose::watch);
+}
+
+}  // namespace sennit

@@ -1,0 +1,102 @@
+// Keeps an eye on a process's groups: compares calls, hears of deaths, and spreads failures.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "watch/census.hpp"
+#include "watch/inquiry.hpp"
+#include "watch/subject.hpp"
+
+namespace sennit {
+
+// It runs on the event loop, so it needs neither the caller's thread nor the GIL. The fast path
+// pays only for note_call(). Everything here needs the engine's lock.
+class Watch final : public Connector::Client {
+ public:
+  using Subjects = std::map<std::uint32_t, Subject*>;  // by route
+
+  Watch(EventLoop& loop, Connector& connector, Switchboard& board, const Settings& settings);
+
+  void add(Subject& subject);
+  // The subject's roster is now complete.
+  void joined(Subject& subject);
+  // Says farewell to the other members, and forgets the subject.
+  void remove(Subject& subject);
+  [[nodiscard]] const Subjects& subjects() const { return subjects_; }
+  [[nodiscard]] Subject* find(std::uint32_t route) const;
+
+  void note_call() {
+    is_troubled_ = false;
+    active_ = true;
+    if (!tick_timer_.is_set()) [[unlikely]] {
+      tick_timer_.fire_within(kTickPeriod);
+    }
+  }
+  // A caller has been given this error.
+  void note_trouble(const Failure& failure);
+  // Another rank is known to disagree about a call.
+  void suspect(Subject& subject, Lane lane, std::uint64_t number);
+
+  // Fails the group on every member. Calls that have not finished here are covered, and any
+  // earlier ones that `failure` names.
+  void fail(Subject& subject, Failure failure);
+  // Takes in a failure that another member has declared, and passes it on.
+  void accept(Subject& subject, const Failure& failure, ProcessId from = 0);
+
+  // Tells a member of this rank's latest call, over a wire that is made if need be.
+  void probe(Subject& subject, int rank, Lane lane);
+  // Dials a member again, and asks it to dial back.
+  void call_for_link(const Contact& peer);
+
+  [[nodiscard]] Connector& connector() const { return connector_; }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  Census& census() { return census_; }
+
+  void on_message(ProcessId from, std::string_view bytes) override;
+  void on_wire(ProcessId peer) override;
+  void on_lost(ProcessId peer) override;
+
+ private:
+  static constexpr Duration kTickPeriod = 50ms;
+
+  // What is kept of a closed group, for members that ask afterwards.
+  struct Epitaph {
+    std::uint32_t route;
+    Standing standing;
+    std::map<int, std::uint64_t> frames;
+  };
+
+  void tick();
+  void stir();
+  void announce_if_quiet(Subject& subject);
+  void spread_failure(const Subject& subject, ProcessId except);
+  void compare(Subject& subject, Lane lane, const Record& theirs);
+  [[nodiscard]] Report report(const Question& question) const;
+  [[nodiscard]] std::optional<Failure> trouble() const;
+
+  void receive(ProcessId from, const notice::Probe& probe);
+  void receive(ProcessId from, notice::Farewell farewell);
+  void receive(ProcessId from, const notice::Failed& failed);
+  void receive(ProcessId from, notice::Nudge nudge);
+  void receive(ProcessId from, const notice::CallMe& call);
+  void receive(ProcessId from, notice::Ask ask) { census_.receive(from, std::move(ask)); }
+  void receive(ProcessId /*from*/, notice::Answer answer) { census_.receive(std::move(answer)); }
+
+  Connector& connector_;
+  Switchboard& board_;
+  const Settings& settings_;
+  Census census_;
+  Inquiry inquiry_;
+  Subjects subjects_;
+  std::deque<Epitaph> epitaphs_;
+  std::map<ProcessId, Notice> unsent_;  // the latest for each wire that is being made
+  EventLoop::Timer tick_timer_;
+  bool active_ = false;  // since the last tick
+  int quiet_ticks_ = 0;
+  bool is_troubled_ = false;
+  Failure trouble_;
+};
+
+}  // namespace sennit
