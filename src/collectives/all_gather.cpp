@@ -1,0 +1,24 @@
+#include "collectives/collectives.hpp"
+#include "collectives/routing.hpp"
+
+namespace sennit {
+
+// Each rank's share descends from it, so that it enters each cluster, and each host, once.
+Task all_gather(Call& call, ConstBytes input, const Shares& output) {
+  const Routes& routes = call.layout.routes();
+  const int top = call.layout.top();
+  const Duty& own = routes.back().front();
+  expect_descent(call, routes, output.largest());
+  for (Pipeline at(call, top + 1, output.largest()); at.next();) {
+    if (at.step() > 0) {
+      co_await descend(call, at, routes, top - at.step(), output);
+    } else if (const ConstBytes piece = at.piece(input); !at.skips(piece)) {
+      call.send(own.others, piece);
+      std::byte* place = at.piece(output[own.owner]).data();
+      if (place != piece.data()) copy_bytes(place, piece.data(), piece.size());
+    }
+    co_await at.pace();
+  }
+}
+
+}  // namespace sennit

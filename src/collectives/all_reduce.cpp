@@ -1,0 +1,67 @@
+#include "collectives/collectives.hpp"
+#include "collectives/routing.hpp"
+
+namespace sennit {
+namespace {
+
+// Every rank that takes part reduces everything, so no result has to come back.
+Task all_reduce_by_exchange(Call& call, Bytes data, const Reducer& reducer) {
+  const Exchange& plan = call.layout.exchange();
+  Merger merger(call, reducer);
+  int level = 0;
+  for (const Exchange::Round& round : plan.rounds) {
+    level++ == 0 ? merger.offer(data, round.to) : merger.pass_on(round.to);
+    if (round.from.empty()) break;
+    merger.collect(level, round.from, data);
+    co_await call.received();
+  }
+  // The result takes the place of the input, which must have gone.
+  co_await call.sent();
+  if (plan.spread.parent < 0) {
+    merger.finish(data.data());
+  } else {
+    call.receive(plan.spread.parent, data);
+    co_await call.received();
+  }
+  if (!plan.spread.children.empty()) call.send(plan.spread.children, data);
+}
+
+// Each rank owns a share. Its pieces climb to it, being reduced on the way, and descend again.
+Task all_reduce_by_shares(Call& call, Bytes data, const Reducer& reducer) {
+  const Routes& routes = call.layout.routes();
+  const int top = call.layout.top();
+  const Duty& own = routes.back().front();
+  const Shares shares = Shares::divide(data, call.layout.size());
+  const auto input = [&shares](int owner) { return shares[owner]; };
+  Merger merger(call, reducer);
+  expect_climb(call, routes, shares.largest());
+  expect_descent(call, routes, shares.largest());
+  for (Pipeline at(call, 2 * top + 1, shares.largest(), merger.widening()); at.next();) {
+    if (at.step() < top) {
+      co_await climb(call, merger, at, routes, at.step(), input);
+    } else if (at.step() > top) {
+      co_await descend(call, at, routes, 2 * top - at.step(), shares);
+    } else if (const Bytes piece = at.piece(shares[own.owner]); !at.skips(piece)) {
+      merger.collect(top, own.holders, piece);
+      co_await call.received();
+      merger.finish(piece.data(), own.others);
+    }
+    co_await at.pace();
+  }
+}
+
+}  // namespace
+
+Task all_reduce(Call& call, Bytes data, const Reducer& reducer) {
+  const std::size_t widened =
+      (data.size() >> std::countr_zero(reducer.input_size())) * reducer.partial_size();
+  return selector::exchanges(call.layout, widened) ? all_reduce_by_exchange(call, data, reducer)
+                                                   : all_reduce_by_shares(call, data, reducer);
+}
+
+Task barrier(Call& call) {
+  static const Reducer any(DType::uint8, Op::sum, 1);
+  return all_reduce_by_exchange(call, {}, any);
+}
+
+}  // namespace sennit

@@ -1,0 +1,25 @@
+#include "collectives/collectives.hpp"
+#include "collectives/selector.hpp"
+
+namespace sennit {
+
+// Each rank passes a piece on as soon as it has it.
+Task broadcast(Call& call, Bytes data, int root) {
+  Layout& layout = call.layout;
+  const Tree& tree =
+      selector::chains_hosts(layout, data.size()) ? layout.chain(root) : layout.tree(root);
+  const std::size_t piece_size = selector::piece_bytes(layout, data.size());
+  const std::size_t pieces = pieces_in(data.size(), piece_size);
+  if (tree.parent >= 0) call.expect(tree.parent, data.size());
+  for (std::size_t index = 0; index < pieces; ++index) {
+    const Bytes piece = piece_of(data, index, piece_size);
+    if (tree.parent >= 0) {
+      call.receive(tree.parent, piece);
+      co_await call.received();
+    }
+    co_await call.sent();
+    call.send(tree.children, piece);
+  }
+}
+
+}  // namespace sennit

@@ -1,0 +1,127 @@
+// The verbs in which every collective is written, the same over every link.
+#pragma once
+
+#include <coroutine>
+#include <span>
+#include <vector>
+
+#include "collectives/layout.hpp"
+#include "links/mailbox.hpp"
+#include "reduce/reducer.hpp"
+#include "runtime/task.hpp"
+
+namespace sennit {
+
+// Room that one call after another uses, so that none allocates.
+struct Workspace {
+  std::vector<Term> terms;
+  std::vector<Parcel> parcels;
+};
+
+// Between two ranks, the n-th message sent is the n-th received. Each is labelled with the call's
+// signature and its own length, and is used only if the receiver expects exactly that. Posting
+// never waits; buffers must stay as they are until sent() or received() says so.
+class Call {
+ public:
+  class [[nodiscard]] Until {
+   public:
+    Until(Call& call, const int& counter, int at_most)
+        : call_(call), counter_(counter), at_most_(at_most) {}
+    // A call that never has to wait still gives others a turn now and then.
+    [[nodiscard]] bool await_ready() const {
+      return counter_ <= at_most_ && ++call_.unbroken_ < kMostUnbroken;
+    }
+    void await_suspend(std::coroutine_handle<> self) const {
+      if (counter_ <= at_most_) return call_.pause().await_suspend(self);
+      call_.suspended_ = self;
+      call_.transfers_.wake_when(counter_, at_most_);
+    }
+    static void await_resume() {}
+
+   private:
+    static constexpr int kMostUnbroken = 64;
+
+    Call& call_;
+    const int& counter_;
+    int at_most_;
+  };
+
+  struct [[nodiscard]] Pause : std::suspend_always {
+    void await_suspend(std::coroutine_handle<> self) const {
+      call.suspended_ = self;
+      ++call.transfers_.moves;
+      call.transfers_.wake();
+    }
+    Call& call;
+  };
+
+  Call(Layout& layout, Mailbox& mailbox, Lane lane, Workspace& workspace, Transfers& transfers)
+      : layout(layout),
+        workspace(workspace),
+        mailbox_(mailbox),
+        transfers_(transfers),
+        lane_(lane) {}
+
+  void sign(std::uint64_t hash) { hash_ = hash; }
+  // Continues the coroutine whose wait has ended.
+  void resume() {
+    unbroken_ = 0;
+    suspended_.resume();
+  }
+  [[nodiscard]] FramePool& frames() const { return mailbox_.board().engine().frames(); }
+  [[nodiscard]] Arena& arena() const { return mailbox_.board().arena(); }
+
+  // At most kMaxPayload bytes, which the receiver may take() or receive().
+  void send(int to, ConstBytes bytes) { post(to, {.data = bytes.data(), .left = bytes.size()}); }
+  void send(int to, Parcel parcel) {
+    post(to, {.data = parcel.data(), .left = parcel.size(), .holder = std::move(parcel)});
+  }
+  // The same to several. Those on this host all read one copy.
+  void send(std::span<const int> to, ConstBytes bytes);
+  void send(std::span<const int> to, Parcel parcel);
+  // Any number of bytes, which the receiver must receive().
+  void stream(int to, ConstBytes bytes) {
+    post(to, {.data = bytes.data(), .left = bytes.size(), .in_one_frame = false});
+  }
+
+  void receive(int from, Bytes into) {
+    channel(from).receive({into.data(), into.size(), hash_ + into.size(), &transfers_});
+  }
+  // Receives a message where it lies, which within a host is the sender's arena.
+  void take(int from, std::size_t size, Parcel& slot) {
+    channel(from).receive({nullptr, size, hash_ + size, &transfers_, &slot});
+  }
+  // Lets a rank send `bytes` ahead, for receives that will be posted piece by piece.
+  void expect(int from, std::size_t bytes) { channel(from).expect(bytes); }
+
+  Until received() { return {*this, transfers_.receiving, 0}; }
+  Until sent(int but = 0) { return {*this, transfers_.sending, but}; }
+  // Lets the links and other calls have a turn.
+  Pause pause() { return {{}, *this}; }
+  [[nodiscard]] int sends_posted() const { return sends_posted_; }
+
+  // Copies within this process, pausing now and then. The ranges are the same, or do not overlap.
+  Task copy(Bytes to, ConstBytes from);
+
+  Layout& layout;
+  Workspace& workspace;
+
+ private:
+  Channel& channel(int rank) { return mailbox_.channel(rank, lane_); }
+  void post(int to, Channel::Outgoing&& message) {
+    message.label = hash_ + message.left;
+    message.transfers = &transfers_;
+    ++sends_posted_;
+    channel(to).send(std::move(message));
+  }
+
+  Mailbox& mailbox_;
+  Transfers& transfers_;
+  Lane lane_;
+  int sends_posted_ = 0;
+  int unbroken_ = 0;
+  std::uint64_t hash_ = 0;
+  std::coroutine_handle<> suspended_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,44 @@
+#include "collectives/collectives.hpp"
+#include "collectives/selector.hpp"
+
+namespace sennit {
+namespace {
+
+Task gather_directly(Call& call, ConstBytes input, const Shares& output, int root) {
+  if (call.layout.rank() != root) co_return call.stream(root, input);
+  for (int rank = 0; rank < call.layout.size(); ++rank) {
+    if (rank != root) call.receive(rank, output[rank]);
+  }
+  co_await call.copy(output[root], input);
+  co_await call.received();
+}
+
+// A rank sends up the parts of its whole subtree, in rank order.
+Task gather_along_tree(Call& call, ConstBytes input, const Shares& output, int root) {
+  const Tree& tree = call.layout.tree(root);
+  for (const auto& [rank, child] : tree.descendants) {
+    if (tree.parent < 0 && child < 0) {
+      co_await call.copy(output[rank], input);
+    } else if (tree.parent < 0) {
+      call.receive(child, output[rank]);
+    } else if (child < 0) {
+      call.send(tree.parent, input);
+    } else {
+      Parcel part;
+      call.take(child, input.size(), part);
+      co_await call.received();
+      call.send(tree.parent, std::move(part));
+    }
+  }
+  co_await call.received();
+}
+
+}  // namespace
+
+Task gather(Call& call, ConstBytes input, const Shares& output, int root) {
+  return selector::relays_parts(call.layout, input.size())
+             ? gather_along_tree(call, input, output, root)
+             : gather_directly(call, input, output, root);
+}
+
+}  // namespace sennit

@@ -1,0 +1,108 @@
+// One rank's part in each pattern of communication, worked out once from the group's placement.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "collectives/hierarchy.hpp"
+
+namespace sennit {
+
+// How the partials of this rank's cluster on one level are made from those of its children. A
+// cluster has one partial for each aligned block that it holds whole, so whatever the placement,
+// a reduction follows the standard tree.
+struct Merge {
+  struct Operand {
+    std::size_t child;
+    AlignedBlock block;
+  };
+  std::vector<Operand> operands;  // in rank order
+  std::vector<std::size_t> ends;  // of the runs of operands that make each partial
+};
+
+// That this rank is its cluster's holder for one owner, on one level.
+struct Duty {
+  int owner;
+  int parent;                // the holder one level up, which may be this rank; -1 at the top
+  std::vector<int> holders;  // of each child cluster
+  std::vector<int> others;   // the same without this rank
+};
+
+// This rank's duties on each level, in the owners' order.
+using Routes = std::vector<std::vector<Duty>>;
+
+// This rank's place in a tree that spans the group.
+struct Tree {
+  struct Descendant {
+    int rank;
+    int child;  // under which it is; -1 for this rank itself
+  };
+  int parent = -1;
+  std::vector<int> children;            // the farthest first
+  std::vector<Descendant> descendants;  // in rank order
+};
+
+// Ranks swap partials with their counterparts in sibling clusters, level by level, until all have
+// the whole. With several hosts only one rank of each takes part between them.
+struct Exchange {
+  struct Round {
+    std::vector<int> to;    // includes this rank if it takes part further
+    std::vector<int> from;  // for each child cluster; empty if this rank has dropped out
+  };
+  std::vector<Round> rounds;  // for levels 1, 2...
+  Tree spread;                // brings the result to those that dropped out
+};
+
+class Layout {
+ public:
+  // hosts[rank] counts from 0, in order of first appearance.
+  Layout(std::vector<int> hosts, int rank);
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return static_cast<int>(hosts_.size()); }
+  [[nodiscard]] int host_count() const { return hierarchy_.count(hierarchy_.host_level()); }
+  [[nodiscard]] bool is_local(int rank) const {
+    return hosts_[std::size_t(rank)] == hosts_[std::size_t(rank_)];
+  }
+  [[nodiscard]] int top() const { return hierarchy_.top(); }
+  [[nodiscard]] const Merge& merge(int level) const { return merges_[std::size_t(level)]; }
+  [[nodiscard]] const Exchange& exchange() const { return exchange_; }
+
+  // With every rank as an owner, or only the root.
+  const Routes& routes();
+  const Routes& routes(int root) { return rooted(root).routes; }
+  const Tree& tree(int root) { return rooted(root).tree; }
+  // A tree within each host, and hosts in a line, so that none sends the data twice.
+  const Tree& chain(int root) { return rooted(root).chain; }
+
+ private:
+  struct Rooted {
+    Routes routes;
+    Tree tree;
+    Tree chain;
+  };
+
+  const Rooted& rooted(int root) {
+    const std::unique_ptr<Rooted>& known = rooted_[std::size_t(root)];
+    return known ? *known : plan_rooted(root);
+  }
+  const Rooted& plan_rooted(int root);
+  [[nodiscard]] int own(int level) const { return hierarchy_.index_of(level, rank_); }
+  [[nodiscard]] std::vector<int> child_holders(int level, int owner) const;
+  [[nodiscard]] Merge plan_merge(int level) const;
+  [[nodiscard]] Exchange plan_exchange() const;
+  [[nodiscard]] Tree plan_tree(int root, int top) const;
+  void add_duties(Routes& routes, int owner) const;
+
+  std::vector<int> hosts_;
+  int rank_;
+  Hierarchy hierarchy_;
+  std::vector<Merge> merges_;
+  Exchange exchange_;
+  Routes routes_;
+  std::vector<std::unique_ptr<Rooted>> rooted_;
+};
+
+}  // namespace sennit

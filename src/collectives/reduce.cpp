@@ -1,0 +1,38 @@
+#include "collectives/collectives.hpp"
+#include "collectives/routing.hpp"
+
+namespace sennit {
+
+// The data climbs to its owners, being reduced on the way. If it is short the root owns all of it.
+// Otherwise every rank owns a share, so that all do the work, and sends its result to the root.
+Task reduce(Call& call, Bytes data, int root, const Reducer& reducer) {
+  Layout& layout = call.layout;
+  const int top = layout.top();
+  const bool is_root = layout.rank() == root;
+  const bool by_shares = !selector::reduces_along_tree(layout, data.size());
+  const Routes& routes = by_shares ? layout.routes() : layout.routes(root);
+  const Shares shares = by_shares ? Shares::divide(data, layout.size()) : Shares(data, data.size());
+  const auto share_of = [&](int owner) { return shares[by_shares ? owner : 0]; };
+  Merger merger(call, reducer);
+  expect_climb(call, routes, shares.largest());
+  for (Pipeline at(call, top + 2, shares.largest(), merger.widening()); at.next();) {
+    if (at.step() < top) {
+      co_await climb(call, merger, at, routes, at.step(), share_of);
+    } else if (at.step() == top && !routes.back().empty()) {
+      const Bytes piece = at.piece(share_of(layout.rank()));
+      if (at.skips(piece)) continue;
+      merger.collect(top, routes.back().front().holders, piece);
+      co_await call.received();
+      is_root ? merger.finish(piece.data()) : merger.finish(nullptr, {&root, 1});
+    } else if (at.step() > top && is_root && by_shares) {
+      for (int owner = 0; owner < layout.size(); ++owner) {
+        const Bytes piece = at.piece(shares[owner]);
+        if (owner != root && !at.skips(piece)) call.receive(owner, piece);
+      }
+      co_await call.received();
+    }
+    co_await at.pace();
+  }
+}
+
+}  // namespace sennit

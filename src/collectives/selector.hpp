@@ -1,0 +1,61 @@
+// Every threshold, and every choice between algorithms.
+//
+// A choice depends only on the call's signature and the group's placement, so all ranks make the
+// same one. Changing any of them changes the protocol's version. Unless a comment says otherwise,
+// they were measured with `sennit bench`, on the machine that docs/performance.md describes.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "collectives/layout.hpp"
+#include "links/frame.hpp"
+
+namespace sennit::selector {
+
+inline constexpr std::size_t KiB = 1024;
+
+// How many clusters are joined on one level. A message costs a small part of a round's latency: a
+// tenth through shared memory, a fifth over a fast network. These follow from that, not from a
+// measurement. They are powers of two so that a regular placement has one partial a cluster.
+inline constexpr int kLocalRadix = 8;
+inline constexpr int kHostRadix = 4;
+inline constexpr int kMostHostsAtOnce = 8;
+
+// Whether every rank reduces everything, which takes half the rounds of reducing by shares and
+// moves more bytes. `bytes` is in the accumulator's type.
+inline bool exchanges(const Layout& layout, std::size_t bytes) {
+  if (layout.host_count() == 1) return bytes <= (layout.size() == 2 ? 2 * KiB : 2 * KiB);
+  return bytes <= (layout.size() == 2 ? 256 * KiB : 16 * KiB);
+}
+
+// Whether a reduction goes straight up the root's tree, rather than to all ranks by shares first.
+inline bool reduces_along_tree(const Layout& layout, std::size_t bytes) {
+  return layout.size() <= 2 || bytes <= 32 * KiB;
+}
+
+// Whether gather and scatter relay their parts along the root's tree, which spares the root a link
+// to every rank, but moves some parts more than once.
+inline bool relays_parts(const Layout& layout, std::size_t part_bytes) {
+  return layout.top() > 1 && part_bytes <= 4 * KiB;
+}
+
+// The piece in which a pipeline moves each share: within a host, small enough to stay in cache;
+// between hosts, large enough to pay for a system call.
+inline std::size_t piece_bytes(const Layout& layout, std::size_t share_bytes) {
+  if (layout.host_count() > 1) return layout.size() <= 8 ? 256 * KiB : 64 * KiB;
+  return std::clamp(share_bytes / 4, 16 * KiB, 64 * KiB) / KiB * KiB;
+}
+
+// By how many pieces each step of a pipeline trails the one before.
+inline int pipeline_lag(const Layout& layout) { return layout.host_count() > 1 ? 2 : 1; }
+
+// Whether a broadcast goes from host to host in a line, which takes a step for each host to fill.
+inline bool chains_hosts(const Layout& layout, std::size_t bytes) {
+  return bytes >= static_cast<std::size_t>(layout.host_count()) * 64 * KiB;
+}
+
+// How much a rank copies within its own memory before it lets other work go on.
+inline constexpr std::size_t kLocalCopyBytes = 128 * KiB;
+
+}  // namespace sennit::selector

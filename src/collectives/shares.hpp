@@ -1,0 +1,61 @@
+// Memory divided among a group's ranks, and each share into pieces.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "links/frame.hpp"
+#include "sennit/buffer.hpp"
+
+namespace sennit {
+
+template <class Byte>
+std::span<Byte> bytes_of(const BasicBuffer<Byte>& buffer) {
+  return {buffer.data, buffer.bytes()};
+}
+
+// The `index`-th piece of `bytes`: short at the end, and empty beyond it.
+template <class Byte>
+std::span<Byte> piece_of(std::span<Byte> bytes, std::size_t index, std::size_t piece_size) {
+  const std::size_t start = std::min(index * piece_size, bytes.size());
+  return bytes.subspan(start, std::min(piece_size, bytes.size() - start));
+}
+
+// At least one: even an empty call sends something, which carries its signature.
+inline std::size_t pieces_in(std::size_t bytes, std::size_t piece_size) {
+  return bytes <= piece_size ? 1 : (bytes + piece_size - 1) / piece_size;
+}
+
+template <class Byte>
+class BasicShares {
+ public:
+  BasicShares() = default;
+  // `whole` in shares of `share_size` bytes. Those past its end are short or empty.
+  BasicShares(std::span<Byte> whole, std::size_t share_size)
+      : whole_(whole), largest_(share_size) {}
+  explicit BasicShares(std::span<const BasicBuffer<Byte>> list) : list_(list) {
+    for (const BasicBuffer<Byte>& share : list) largest_ = std::max(largest_, share.bytes());
+  }
+
+  // As evenly as whole cache lines allow.
+  static BasicShares divide(std::span<Byte> whole, int ranks) {
+    constexpr std::size_t kLine = 64;
+    return {whole, pieces_in(whole.size(), kLine * static_cast<std::size_t>(ranks)) * kLine};
+  }
+
+  std::span<Byte> operator[](int owner) const {
+    const auto index = static_cast<std::size_t>(owner);
+    return list_.empty() ? piece_of(whole_, index, largest_) : bytes_of(list_[index]);
+  }
+  [[nodiscard]] std::size_t largest() const { return largest_; }
+
+ private:
+  std::span<Byte> whole_;
+  std::span<const BasicBuffer<Byte>> list_;
+  std::size_t largest_ = 0;
+};
+
+using Shares = BasicShares<std::byte>;
+using ConstShares = BasicShares<const std::byte>;
+
+}  // namespace sennit
