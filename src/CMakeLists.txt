@@ -1,3 +1,10 @@
 # From the bottom up: a folder uses only those above it in this list.
 add_subdirectory(base)
 add_subdirectory(reduce)
+add_subdirectory(store)
+add_subdirectory(runtime)
+add_subdirectory(links)
+add_subdirectory(connect)
+add_subdirectory(watch)
+add_subdirectory(collectives)
+add_subdirectory(group)

@@ -14,3 +14,4 @@ target_include_directories(test_reference PUBLIC . ${PROJECT_SOURCE_DIR}/include
 
 add_subdirectory(base)
 add_subdirectory(reduce)
+add_subdirectory(store)

@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "sennit/buffer.hpp"
@@ -41,7 +42,7 @@ struct GroupOptions {
 struct CallOptions {
   // Return at once with a pending Work. The buffers must then stay valid until it is done.
   bool async = false;
-  std::chrono::milliseconds timeout{0};  // zero means the group's
+  std::chrono::milliseconds timeout{0};   // zero means the group's
   std::span<const std::int64_t> shape{};  // shown in messages, never compared
   // Held until an asynchronous call is done and its Work is gone. It is released on a thread that
   // holds none of Sennit's locks and that no call depends on.
@@ -65,6 +66,15 @@ class SENNIT_API Group {
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group();  // calls close()
+
+  // Joins the job that torchrun, mpirun or srun started, or that RANK, WORLD_SIZE, MASTER_ADDR and
+  // MASTER_PORT describe. MASTER_PORT itself is left to torch.distributed. Groups that are made at
+  // the same time, in either of these two ways, need different names.
+  [[nodiscard]] static Group from_environment(const GroupOptions& options = {});
+  // Joins the ranks that meet at "tcp://host:port", where rank 0 listens until all have joined, or
+  // at "file://directory", which all can see.
+  [[nodiscard]] static Group from_address(std::string_view address, int rank, int size,
+                                          const GroupOptions& options = {});
 
   // A new group of the given members, ranked in the order given. Exactly those members call this.
   // It needs no store, and works after this group has failed or been closed, so survivors can

@@ -1,0 +1,125 @@
+#include "sennit/group.hpp"
+
+#include "group/member.hpp"
+
+namespace sennit {
+namespace {
+
+Member& usable(const std::shared_ptr<Member>& member) {
+  if (!member) [[unlikely]] {
+    throw Error(Cause::closed, "this Group has been moved from");
+  }
+  member->check_not_inherited();
+  return *member;
+}
+
+template <class... Arguments>
+Work collective(const std::shared_ptr<Member>& handle, const CallOptions& options, Kind kind,
+                const ConstParts& input, const Parts& output, const Arguments&... arguments) {
+  Member& member = usable(handle);
+  return member.call<Collective>(options,
+                                 Request(member.roster, kind, input, output, arguments...));
+}
+
+Work message(const std::shared_ptr<Member>& handle, const CallOptions& options, Kind kind,
+             const Buffer& data, int rank, std::int64_t tag) {
+  Member& member = usable(handle);
+  check_buffer(name(kind), data);
+  if (!member.roster.has(rank) && (kind == Kind::send || rank != kAnySource)) {
+    refuse(name(kind), ": the ", kind == Kind::send ? "destination" : "source", " is ", rank,
+           ", but the group's ranks are 0 to ", member.roster.size() - 1);
+  }
+  if (tag <= -kTagLimit || tag >= kTagLimit) refuse(name(kind), ": the tag must lie within +-2^47");
+  return member.call<Message>(options, kind, data, rank, tag);
+}
+
+}  // namespace
+
+Group::Group(Store& store, int rank, int size, const GroupOptions& options)
+    : Group(Member::join(store, rank, size, options, Settings::from(process_environment()))) {}
+
+Group::Group(std::shared_ptr<Member> member) : member_(std::move(member)) {}
+
+Group::Group(Group&& other) noexcept = default;
+
+Group& Group::operator=(Group&& other) noexcept {
+  if (this != &other) {
+    close();
+    member_ = std::move(other.member_);
+  }
+  return *this;
+}
+
+Group::~Group() { close(); }
+
+Group Group::subgroup(std::span<const int> ranks, const GroupOptions& options) {
+  return usable(member_).subgroup(ranks, options);
+}
+
+int Group::rank() const { return member_ ? member_->roster.rank : -1; }
+int Group::size() const { return member_ ? member_->roster.size() : 0; }
+std::uint64_t Group::calls() const { return usable(member_).calls(); }
+void Group::set_timeout(std::chrono::milliseconds timeout) { usable(member_).set_timeout(timeout); }
+
+Work Group::all_reduce(Buffer data, Reduction reduction, const CallOptions& options) {
+  return collective(member_, options, Kind::all_reduce, {}, data, 0, reduction);
+}
+
+Work Group::reduce(Buffer data, int root, Reduction reduction, const CallOptions& options) {
+  return collective(member_, options, Kind::reduce, {}, data, root, reduction);
+}
+
+Work Group::reduce_scatter(ConstParts input, Buffer output, Reduction reduction,
+                           const CallOptions& options) {
+  return collective(member_, options, Kind::reduce_scatter, input, output, 0, reduction);
+}
+
+Work Group::broadcast(Buffer data, int root, const CallOptions& options) {
+  return collective(member_, options, Kind::broadcast, {}, data, root);
+}
+
+Work Group::all_gather(ConstBuffer input, Parts output, const CallOptions& options) {
+  return collective(member_, options, Kind::all_gather, input, output);
+}
+
+Work Group::gather(ConstBuffer input, Parts output, int root, const CallOptions& options) {
+  return collective(member_, options, Kind::gather, input, output, root);
+}
+
+Work Group::scatter(ConstParts input, Buffer output, int root, const CallOptions& options) {
+  return collective(member_, options, Kind::scatter, input, output, root);
+}
+
+Work Group::all_to_all(ConstParts input, Parts output, const CallOptions& options) {
+  return collective(member_, options, Kind::all_to_all, input, output);
+}
+
+Work Group::barrier(const CallOptions& options) {
+  return collective(member_, options, Kind::barrier, {}, {});
+}
+
+Work Group::send(ConstBuffer data, int destination, std::int64_t tag, const CallOptions& options) {
+  // NOLINTNEXTLINE(*-const-cast): an Envelope serves both ways, and a send only reads.
+  const Buffer same(const_cast<std::byte*>(data.data), data.count, data.dtype, data.device);
+  return message(member_, options, Kind::send, same, destination, tag);
+}
+
+Work Group::recv(Buffer data, int source, std::int64_t tag, const CallOptions& options) {
+  return message(member_, options, Kind::recv, data, source, tag);
+}
+
+Work Group::enqueue(std::function<void()> body) { return usable(member_).enqueue(std::move(body)); }
+
+void Group::close() noexcept try {
+  if (member_) member_->close();
+} catch (const std::exception& error) {
+  write_log(LogLevel::error, message_of(error));
+}
+
+void Group::abort() noexcept try {
+  if (member_) member_->abort();
+} catch (const std::exception& error) {
+  write_log(LogLevel::error, message_of(error));
+}
+
+}  // namespace sennit

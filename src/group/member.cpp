@@ -1,0 +1,314 @@
+// How a member's calls are ordered, run and waited for.
+#include "group/member.hpp"
+
+#include "runtime/thread.hpp"
+#include "watch/evidence.hpp"
+
+namespace sennit {
+namespace {
+
+// How often a waiter that has hooks comes up for air. The first time is sooner, so that the call's
+// site is known by the time that the watch asks.
+constexpr Duration kFirstHookTime = 20ms;
+constexpr Duration kHookPeriod = 50ms;
+
+bool is_body(const Operation& operation) {
+  return operation.record.signature.kind == Kind::callback;
+}
+
+}  // namespace
+
+Work Member::run(Operation& operation) {
+  {
+    const Engine::Turn turn(engine());
+    submit(operation);
+    if (operation.stage != Operation::Stage::ended) await(operation, kForever);
+  }
+  if (operation.error) std::rethrow_exception(operation.error);
+  Work work;
+  work.source_ = operation.source;
+  return work;
+}
+
+Work Member::post(std::unique_ptr<Operation> operation) {
+  Work work;
+  const Engine::Turn turn(engine());
+  work.operation_ = operation.release();
+  submit(*work.operation_);
+  if (work.operation_->is_nested) await(*work.operation_, kForever);
+  if (work.operation_->is_long()) engine().hurry();
+  return work;
+}
+
+Work Member::enqueue(std::function<void()> body) {
+  bool is_holder = false;
+  {
+    const Engine::Turn turn(engine());
+    is_holder = sequences_[index_of(Lane::cpu)].holder == this_thread();
+  }
+  if (!is_holder) return post(std::make_unique<Body>(*this, Lane::cpu, std::move(body)));
+  body();
+  return {};
+}
+
+void Member::submit(Operation& operation) {
+  engine().call_began();
+  watch().note_call();
+  if (operation.timeout == 0s) operation.timeout = timeout_;
+  if (!is_sequence(operation.lane)) {
+    calling_thread = this_thread();
+    return start(operation);
+  }
+  Sequence& sequence = sequences_[index_of(operation.lane)];
+  operation.is_nested = sequence.held && sequence.holder == this_thread();
+  if (!operation.is_nested) calling_thread = this_thread();
+  if (operation.is_nested || closed_ ||
+      (sequence.current == nullptr && !sequence.held && sequence.queue.empty())) {
+    return start(operation);
+  }
+  sequence.queue.push(operation);
+}
+
+void Member::start(Operation& operation) {
+  const bool is_numbered = is_sequence(operation.lane) && !is_body(operation);
+  Journal* journal = is_sequence(operation.lane) ? &journals[index_of(operation.lane)] : nullptr;
+  if (closed_ || (failure && dooms(operation.lane, journal ? journal->finished() + 1 : 0)))
+      [[unlikely]] {
+    return finish(operation, refusal());
+  }
+  if (is_numbered) {
+    operation.record = journal->start(operation.record.signature, operation.record.shape);
+    sequences_[index_of(operation.lane)].current = &operation;
+  } else if (is_body(operation)) {
+    sequences_[index_of(operation.lane)].held = true;
+  }
+  operation.stage = Operation::Stage::running;
+  pending.push(operation);
+  if (process_->settings.log.shows(LogLevel::debug)) [[unlikely]] {
+    write_log(LogLevel::debug, concat("rank ", roster.global(roster.rank), ": ",
+                                      describe(operation.record, operation.lane, roster.name)));
+  }
+  try {
+    operation.start();
+  } catch (const std::exception& error) {
+    fail_because(error);
+  }
+}
+
+void Member::finish(Operation& operation, std::exception_ptr error) {
+  const bool was_running = operation.stage == Operation::Stage::running;
+  Sequence* sequence =
+      was_running && is_sequence(operation.lane) ? &sequences_[index_of(operation.lane)] : nullptr;
+  if (was_running) pending.remove(operation);
+  if (sequence != nullptr && sequence->current == &operation) {
+    sequence->current = nullptr;
+    if (!error) journals[index_of(operation.lane)].finish();
+  }
+  if (sequence != nullptr && is_body(operation)) sequence->held = false;
+  operation.stage = Operation::Stage::ended;
+  if (error) operation.error = std::move(error);
+  operation.stop();
+  engine().unschedule(operation);
+  engine().call_ended();
+
+  const bool is_abandoned = operation.background && operation.background->abandoned;
+  if (operation.has_callback) {
+    if (sequence != nullptr) sequence->held = true;
+    run_callbacks(operation, sequence);
+  }
+  operation.done.store(true, std::memory_order_release);
+  // What it keeps alive may be users' objects, and its destructor is users' code.
+  if (is_abandoned) run_on_helper([&operation] { delete &operation; });
+  if (sequence != nullptr && !sequence->queue.empty()) advance(*sequence);
+}
+
+void Member::run_callbacks(Operation& operation, Sequence* held) {
+  Operation::Background& background = *operation.background;
+  // Should the callbacks never return, the watch sees this in their place.
+  auto stand_in = std::make_shared<Body>(*this, operation.lane, nullptr);
+  if (held != nullptr) {
+    stand_in->timeout = operation.timeout;
+    pending.push(*stand_in);
+  }
+  run_on_helper([this, held, stand_in = std::move(stand_in), error = operation.error,
+                 callbacks = std::move(background.callbacks)] {
+    const auto call_each = [&] {
+      for (const Operation::Callback& callback : callbacks) {
+        try {
+          callback(error);
+        } catch (const std::exception& thrown) {
+          write_log(LogLevel::error, concat("a callback threw: ", message_of(thrown)));
+        }
+      }
+    };
+    if (held == nullptr) return call_each();
+    run_holding(stand_in->lane, call_each);
+    const Engine::Turn turn(engine());
+    pending.remove(*stand_in);
+    held->held = false;
+    advance(*held);
+    engine().hurry();
+  });
+}
+
+void Member::run_holding(Lane lane, const std::function<void()>& code) {
+  const auto set_holder = [this, lane](std::uint64_t thread) {
+    const Engine::Turn turn(engine());
+    sequences_[index_of(lane)].holder = thread;
+  };
+  set_holder(this_thread());
+  code();
+  set_holder(0);
+}
+
+void Member::advance(Sequence& sequence) {
+  // A call that ends as it starts comes back here, and the loop below must not nest.
+  if (std::exchange(sequence.advancing, true)) return;
+  while (sequence.current == nullptr && !sequence.held && !sequence.queue.empty()) {
+    start(sequence.queue.pop());
+  }
+  sequence.advancing = false;
+}
+
+bool Member::wait(Operation& operation, Duration limit) {
+  const Engine::Turn turn(engine());
+  return operation.stage == Operation::Stage::ended || await(operation, limit);
+}
+
+bool Member::await(Operation& operation, Duration limit) {
+  operation.waiting_thread = this_thread();
+  const bool has_hooks = hooks_.check_interrupt != nullptr || hooks_.call_site != nullptr;
+  const Duration first = has_hooks ? std::min(limit, kFirstHookTime) : limit;
+  if (engine().drive(operation.done, first)) return true;
+  const bool has_ended = limit > first && await_slowly(operation, limit - first);
+  if (!has_ended) operation.waiting_thread = 0;
+  return has_ended;
+}
+
+bool Member::await_slowly(Operation& operation, Duration limit) {
+  const Instant deadline = Clock::now() + limit;
+  for (bool first = true;; first = false) {
+    // A hook may wait for the GIL, during which the progress thread drives.
+    engine().hand_over();
+    const std::uint64_t moves = operation.transfers.moves;
+    std::string site;
+    try {
+      const Unlocked unlocked(engine().lock());
+      if (first && hooks_.call_site != nullptr) site = hooks_.call_site();
+      if (hooks_.check_interrupt != nullptr) hooks_.check_interrupt();
+    } catch (...) {
+      interrupt(operation);
+      throw;
+    }
+    if (operation.stage == Operation::Stage::ended) return true;
+    if (first) operation.site = std::move(site);
+    operation.waiting_thread = this_thread();
+    const Duration left = deadline - Clock::now();
+    if (left <= 0s) return false;
+    const bool is_moving = operation.transfers.moves != moves;
+    if (engine().drive(operation.done, std::min(left, kHookPeriod), is_moving)) return true;
+  }
+}
+
+void Member::interrupt(Operation& operation) {
+  operation.waiting_thread = 0;
+  if (operation.stage == Operation::Stage::running) {
+    const int own = roster.global(roster.rank);
+    watch().fail(*this, {Cause::interrupted,
+                         concat("rank ", own, " (", roster[roster.rank].contact.whereabouts(),
+                                ") was interrupted in ",
+                                describe(operation.record, operation.lane, roster.name)),
+                         {own}});
+  } else if (operation.stage == Operation::Stage::queued && !operation.background) {
+    sequences_[index_of(operation.lane)].queue.remove(operation);
+    finish(operation);
+  }
+}
+
+bool Member::add_callback(Operation& operation, Operation::Callback& callback) {
+  const Engine::Turn turn(engine());
+  if (operation.stage == Operation::Stage::ended) return false;
+  operation.background->callbacks.push_back(std::move(callback));
+  operation.has_callback = true;
+  // Whoever wants a callback is not going to drive the call.
+  engine().hurry();
+  return true;
+}
+
+bool Member::abandon(Operation& operation) {
+  const Engine::Turn turn(engine());
+  operation.background->abandoned = true;
+  return operation.stage == Operation::Stage::ended;
+}
+
+std::string Member::describe_pending(const Operation& operation) {
+  const Engine::Turn turn(engine());
+  std::vector<int> ranks;
+  if (operation.stage == Operation::Stage::running) ranks = awaited(operation);
+  for (int& rank : ranks) rank = roster.global(rank);
+  return concat(describe(operation.record, operation.lane, roster.name),
+                ranks.empty() ? "" : concat(", which is waiting for ", rank_list(ranks)));
+}
+
+std::exception_ptr Member::refusal() {
+  if (!failure) {
+    return std::make_exception_ptr(
+        Error(Cause::closed, concat("group ", in_quotes(roster.name), " has been closed")));
+  }
+  if (!closed_) watch().note_trouble(*failure);
+  return std::make_exception_ptr(failure->error());
+}
+
+void Member::fail_because(const std::exception& local_error) {
+  Failure cause = Failure::of(local_error);
+  cause.ranks = {roster.global(roster.rank)};
+  cause.message =
+      concat("rank ", cause.ranks.front(), " (", roster[roster.rank].contact.whereabouts(),
+             ") failed in group ", in_quotes(roster.name), ": ", cause.message);
+  watch().fail(*this, std::move(cause));
+}
+
+void Member::end_failed_calls() {
+  if (joining_ != nullptr && failure && failure->while_joining) joining_->abandon(failure->error());
+  end_calls();
+}
+
+// Ends every call that the failure covers, or all if the group is closed.
+void Member::end_calls() {
+  const auto is_over = [this](Lane lane) {
+    return closed_ || dooms(lane, is_sequence(lane) ? journals[index_of(lane)].finished() + 1 : 0);
+  };
+  for (const Lane lane : {Lane::cpu, Lane::cuda, Lane::envelopes, Lane::bulk}) {
+    if (is_over(lane)) mailbox.close(lane);
+  }
+  // Users' code cannot be stopped, but what waits behind it need not wait.
+  for (std::size_t i = 0; i < kSequences; ++i) {
+    Chain<Operation>& queue = sequences_[i].queue;
+    while (is_over(static_cast<Lane>(i)) && !queue.empty()) finish(queue.pop(), refusal());
+  }
+  std::vector<Operation*> ended;
+  for (Pending& call : pending) {
+    auto& operation = static_cast<Operation&>(call);  // NOLINT(*-downcast): all of them are
+    if (is_over(call.lane) && !is_body(operation)) ended.push_back(&operation);
+  }
+  for (Operation* operation : ended) finish(*operation, refusal());
+}
+
+void Member::refuse_inherited() const {
+  throw Error(Cause::closed, concat("group ", in_quotes(roster.name),
+                                    " belongs to the process that forked this one. A forked child "
+                                    "can make groups of its own."));
+}
+
+std::uint64_t Member::calls() {
+  const Engine::Turn turn(engine());
+  return journals[0].started() + journals[1].started();
+}
+
+void Member::set_timeout(std::chrono::milliseconds timeout) {
+  if (timeout <= 0ms) refuse("a group's timeout must be positive");
+  const Engine::Turn turn(engine());
+  timeout_ = bounded(timeout);
+}
+
+}  // namespace sennit

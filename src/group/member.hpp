@@ -1,0 +1,109 @@
+// A process's membership of one group: joins it, orders and runs its calls, and leaves it.
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "group/operation.hpp"
+#include "group/process.hpp"
+
+namespace sennit {
+
+// What Group and Work are handles to. Functions take the engine's lock unless they say otherwise.
+class Member final : public Subject, public std::enable_shared_from_this<Member> {
+ public:
+  static std::shared_ptr<Member> create(std::shared_ptr<Process> process, int rank, int size,
+                                        const GroupOptions& options);
+  // Group's constructor, with the settings given.
+  static Group join(Store& store, int rank, int size, const GroupOptions& options,
+                    const Settings& settings);
+  Group subgroup(std::span<const int> ranks, const GroupOptions& options);
+
+  // Makes a blocking or an asynchronous call, as its options say.
+  template <class Type, class... Arguments>
+  Work call(const CallOptions& options, const Arguments&... arguments) {
+    if (options.async) return post(std::make_unique<Type>(*this, arguments..., options));
+    Type operation(*this, arguments..., options);
+    return run(operation);
+  }
+  Work enqueue(std::function<void()> body);
+  // Returns whether the operation has ended.
+  bool wait(Operation& operation, Duration limit);
+  // Returns false, and leaves `callback`, if the operation has ended.
+  bool add_callback(Operation& operation, Operation::Callback& callback);
+  // Returns whether the operation has ended, and so is the caller's to destroy.
+  bool abandon(Operation& operation);
+  [[nodiscard]] std::string describe_pending(const Operation& operation);
+
+  [[nodiscard]] std::uint64_t calls();
+  void set_timeout(std::chrono::milliseconds timeout);
+  // Pending calls get a few seconds from `since`, and more while they move.
+  void close(Instant since = Clock::now());
+  void abort();
+
+  // Runs `code`, without the lock, as the holder of a sequence that is being held for it.
+  void run_holding(Lane lane, const std::function<void()>& code);
+
+  // These need the lock.
+  void finish(Operation& operation, std::exception_ptr error = nullptr);
+  void fail_because(const std::exception& local_error);
+  void end_failed_calls() override;
+
+  // Throws in a forked child, where the lock itself may be held by a thread that is gone.
+  void check_not_inherited() const {
+    if (process_->is_inherited()) [[unlikely]] {
+      refuse_inherited();
+    }
+  }
+
+  [[nodiscard]] Process& process() const { return *process_; }
+  [[nodiscard]] Engine& engine() const { return process_->engine; }
+  [[nodiscard]] Watch& watch() const { return process_->watch(); }
+  [[nodiscard]] Layout& layout() const { return *layout_; }
+  Workspace& workspace(Lane lane) { return sequences_[index_of(lane)].workspace; }
+
+ private:
+  // Collectives start one at a time, in the order in which they were made. While a callback or a
+  // body holds the sequence, only its own thread's collectives start.
+  struct Sequence {
+    Operation* current = nullptr;
+    Chain<Operation> queue;
+    bool held = false;
+    std::uint64_t holder = 0;  // the thread, once it runs
+    bool advancing = false;
+    Workspace workspace;
+  };
+
+  Member(std::shared_ptr<Process> process, Roster roster, const GroupOptions& options);
+  ~Member() = default;
+
+  void rendezvous(std::uint64_t nonce, const std::function<void(Rendezvous&)>& how);
+  void settle_in();
+  [[noreturn]] void refuse_inherited() const;
+  Work run(Operation& operation);
+  Work post(std::unique_ptr<Operation> operation);
+  void submit(Operation& operation);
+  void start(Operation& operation);
+  void advance(Sequence& sequence);
+  bool await(Operation& operation, Duration limit);
+  bool await_slowly(Operation& operation, Duration limit);
+  void interrupt(Operation& operation);
+  void run_callbacks(Operation& operation, Sequence* held);
+  [[nodiscard]] std::exception_ptr refusal();
+  void end_calls();
+  void leave();
+  [[nodiscard]] bool has_calls_to_finish() const;
+
+  std::shared_ptr<Process> process_;
+  WaitHooks hooks_;
+  Duration timeout_;
+  std::unique_ptr<Layout> layout_;
+  std::array<Sequence, kSequences> sequences_;
+  Rendezvous* joining_ = nullptr;
+  bool closed_ = false;
+  std::map<std::uint64_t, std::uint64_t> subgroups_;  // how many were made of each list of ranks
+};
+
+}  // namespace sennit

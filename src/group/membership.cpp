@@ -1,0 +1,218 @@
+// How a member joins its group, and leaves it.
+#include <algorithm>
+
+#include "group/member.hpp"
+#include "group/registry.hpp"
+#include "runtime/thread.hpp"
+
+namespace sennit {
+namespace {
+
+// How long a closing group waits for calls that are not moving.
+constexpr Duration kClosingGrace = 5s;
+
+// Numbers the hosts in order of first appearance.
+std::vector<int> hosts_of(const Roster& roster) {
+  std::map<std::uint64_t, int> numbers;
+  std::vector<int> hosts;
+  hosts.reserve(roster.cards.size());
+  for (const Card& card : roster.cards) {
+    const auto next = static_cast<int>(numbers.size());
+    hosts.push_back(numbers.try_emplace(card.contact.neighbourhood, next).first->second);
+  }
+  return hosts;
+}
+
+// Which link serves which peers, and why not a better one.
+std::string describe_links(const Roster& roster, const Connector& connector,
+                           const Settings& settings) {
+  const Contact& self = roster[roster.rank].contact;
+  std::map<std::string, std::vector<int>> ways;
+  for (int rank = 0; rank < roster.size(); ++rank) {
+    const Contact& peer = roster[rank].contact;
+    if (rank == roster.rank) continue;
+    const char* way =
+        peer.neighbourhood == self.neighbourhood ? "shared memory"
+        : peer.network != self.network           ? "TCP, since another host or network namespace"
+        : !settings.allow_shm                    ? "TCP, since SENNIT_LINKS rules out shared memory"
+        : peer.host != self.host ? "TCP, since SENNIT_HOST or NCCL_HOSTID differs"
+                                 : "TCP, since another user, or one that cannot share memory";
+    ways[way].push_back(roster.global(rank));
+  }
+  std::set<std::string> interfaces;
+  for (const Card& card : roster.cards) {
+    const Wire* wire = connector.wire(card.contact.id);
+    if (wire == nullptr || !wire->is_tcp()) continue;
+    const Ip own = SocketAddress::local_end(wire->socket().get()).ip();
+    const auto address = std::ranges::find(self.addresses, own, &Address::ip);
+    interfaces.insert(address == self.addresses.end()
+                          ? own.text()
+                          : concat(printable(address->interface), " (", own.text(), ')'));
+  }
+  std::string text = concat("rank ", roster.global(roster.rank), " (", self.whereabouts(),
+                            ") joined group ", in_quotes(roster.name), " of ", roster.size());
+  for (const auto& [way, ranks] : ways) text += concat("\n  ", rank_list(ranks), ": ", way);
+  if (interfaces.empty()) return text;
+  return concat(text, "\n  TCP goes through ",
+                join(std::vector(interfaces.begin(), interfaces.end()), ", "));
+}
+
+}  // namespace
+
+Member::Member(std::shared_ptr<Process> process, Roster roster, const GroupOptions& options)
+    : Subject(process->board(), std::move(roster),
+              [this](int rank) {
+                const Card& card = this->roster[rank];
+                process_->connector().dial(card.contact, Purpose::data);
+                return Mailbox::Address{card.contact.id, card.route};
+              }),
+      process_(std::move(process)),
+      hooks_(options.hooks),
+      timeout_(bounded(options.timeout)) {}
+
+std::shared_ptr<Member> Member::create(std::shared_ptr<Process> process, int rank, int size,
+                                       const GroupOptions& options) {
+  Roster roster{options.name, rank, options.global_ranks, std::vector<Card>(std::size_t(size))};
+  const auto destroy = [](Member* member) {
+    if (member->process_->is_inherited()) return;
+    const std::shared_ptr<Process> last = member->process_;
+    const Engine::Turn turn(last->engine);
+    delete member;
+  };
+  Member* member = nullptr;
+  {
+    const Engine::Turn turn(process->engine);
+    member = new Member(process, std::move(roster), options);
+  }
+  return {member, destroy};
+}
+
+Group Member::join(Store& store, int rank, int size, const GroupOptions& options,
+                   const Settings& settings) {
+  std::shared_ptr<Member> member = enrol(rank, size, options, settings);
+  member->rendezvous(random_word(), [&store](Rendezvous& meeting) { meeting.join(store); });
+  return Group(std::move(member));
+}
+
+Group Member::subgroup(std::span<const int> ranks, const GroupOptions& options) {
+  std::uint64_t key = 0;
+  std::set<int> seen;
+  GroupOptions chosen = options;
+  for (const int rank : ranks) {
+    if (!roster.has(rank))
+      refuse("subgroup: rank ", rank, " is not in a group of size ", roster.size());
+    if (!seen.insert(rank).second) refuse("subgroup: rank ", rank, " is listed twice");
+    key = mix(key, static_cast<std::uint64_t>(rank));
+    if (options.global_ranks.empty()) chosen.global_ranks.push_back(roster.global(rank));
+  }
+  if (!seen.contains(roster.rank))
+    refuse("subgroup: the caller, rank ", roster.rank, ", is not listed");
+  {
+    const Engine::Turn turn(engine());
+    key = mix(key, ++subgroups_[key]);
+  }
+  // Each member can work out the others' new nonces, so no store is needed.
+  std::vector<Card> known;
+  for (const int rank : ranks) {
+    known.push_back(roster[rank]);
+    known.back().nonce = mix(known.back().nonce, key) | 1;
+  }
+  const auto own = std::ranges::find(ranks, roster.rank) - ranks.begin();
+  std::shared_ptr<Member> member = enrol(static_cast<int>(own), static_cast<int>(ranks.size()),
+                                         chosen, process_->settings, process_);
+  member->rendezvous(known[std::size_t(own)].nonce,
+                     [&known](Rendezvous& meeting) { meeting.join(known); });
+  return Group(std::move(member));
+}
+
+void Member::rendezvous(std::uint64_t nonce, const std::function<void(Rendezvous&)>& how) {
+  const Cores cores = Cores::of_this_process();
+  const Engine::Turn turn(engine());
+  roster.cards[std::size_t(roster.rank)] = {process_->connector().self(), nonce, mailbox.route(),
+                                            cores};
+  Rendezvous meeting(process_->lobby(), roster, {timeout_, hooks_.check_interrupt});
+  watch().add(*this);
+  joining_ = &meeting;
+  try {
+    how(meeting);
+    joining_ = nullptr;
+    settle_in();
+  } catch (const std::exception& error) {
+    joining_ = nullptr;
+    dynamic_cast<const Error*>(&error) != nullptr ? watch().fail(*this, Failure::of(error))
+                                                  : fail_because(error);
+    if (failure) watch().note_trouble(*failure);
+    leave();
+    throw;
+  }
+}
+
+void Member::settle_in() {
+  layout_ = std::make_unique<Layout>(hosts_of(roster), roster.rank);
+  std::vector<const Cores*> all;
+  all.reserve(roster.cards.size());
+  for (const Card& card : roster.cards) all.push_back(&card.cores);
+  if (is_crowded(roster[roster.rank].cores, all)) engine().set_crowded();
+  calling_thread = this_thread();
+  watch().joined(*this);
+  if (const Settings& settings = process_->settings; settings.log.shows(LogLevel::info)) {
+    settings.log.info(describe_links(roster, process_->connector(), settings));
+  }
+}
+
+// A receive is not waited for: nobody is going to look at it.
+bool Member::has_calls_to_finish() const {
+  for (const Sequence& sequence : sequences_) {
+    if (sequence.holder == this_thread()) return false;
+  }
+  for (const Pending& call : pending) {
+    if (call.record.signature.kind != Kind::recv) return true;
+  }
+  return false;
+}
+
+void Member::close(Instant since) {
+  if (process_->is_inherited()) return;
+  const Engine::Turn turn(engine());
+  const std::atomic<bool> never = false;
+  std::uint64_t last_moves = 0;
+  for (bool first = true; !closed_ && has_calls_to_finish(); first = false) {
+    std::uint64_t moves = journals[0].finished() + journals[1].finished();
+    for (const Pending& call : pending) moves += call.transfers.moves;
+    if (std::exchange(last_moves, moves) != moves && !first) since = Clock::now();
+    if (Clock::now() - since > kClosingGrace) break;
+    engine().drive(never, 1ms, false);
+  }
+  if (closed_) return;
+  leave();
+  // The process may be about to end, which would lose what its links still hold.
+  const Instant deadline = Clock::now() + (failure ? 500ms : kClosingGrace);
+  while (watch().subjects().empty() && !process_->board().has_delivered_everything() &&
+         Clock::now() < deadline) {
+    engine().drive(never, 1ms, false);
+  }
+}
+
+void Member::abort() {
+  if (process_->is_inherited()) return;
+  const Engine::Turn turn(engine());
+  if (closed_) return;
+  const int own = roster.global(roster.rank);
+  watch().fail(*this, {Cause::aborted,
+                       concat("rank ", own, " (", roster[roster.rank].contact.whereabouts(),
+                              ") aborted group ", in_quotes(roster.name)),
+                       {own}});
+  leave();
+}
+
+void Member::leave() {
+  closed_ = true;
+  if (joining_ != nullptr) {
+    joining_->abandon(Error(Cause::closed, "the process is exiting"));
+  }
+  end_calls();
+  watch().remove(*this);
+  mailbox.close();
+}
+
+}  // namespace sennit

@@ -1,0 +1,123 @@
+#include "group/operation.hpp"
+
+#include "group/member.hpp"
+#include "runtime/thread.hpp"
+#include "watch/disagreement.hpp"
+
+namespace sennit {
+namespace {
+
+// Takes about as long as waking the progress thread does.
+constexpr std::size_t kLongCallBytes = 256 << 10;
+
+}  // namespace
+
+Operation::Operation(Member& member, Lane lane, const Signature& signature,
+                     const CallOptions& options)
+    : Pending(member.engine(), *this), member(member) {
+  this->lane = lane;
+  record.signature = signature;
+  if (options.shape.size() > 1) record.shape = Shape(options.shape);
+  if (options.timeout > 0ms) timeout = bounded(options.timeout);
+  if (options.async) {
+    background =
+        std::make_unique<Background>(Background{member.shared_from_this(), options.keep_alive, {}});
+  }
+}
+
+Collective::Collective(Member& member, const Request& request, const CallOptions& options)
+    : Operation(member, request.lane(), request.signature, options),
+      request_(&request),
+      call_(member.layout(), member.mailbox, lane, member.workspace(lane), transfers) {
+  if (!options.async) return;
+  const auto inputs = request.input.list;
+  const auto outputs = request.output.list;
+  kept_ = std::make_unique<Arguments>(
+      Arguments{request, {inputs.begin(), inputs.end()}, {outputs.begin(), outputs.end()}});
+  kept_->request.input.list = kept_->inputs;
+  kept_->request.output.list = kept_->outputs;
+  request_ = &kept_->request;
+}
+
+bool Collective::is_long() const {
+  const Signature& call = record.signature;
+  return call.kind == Kind::all_to_all || call.count * size_of(call.dtype) >= kLongCallBytes;
+}
+
+void Collective::start() {
+  call_.sign(record.hash);
+  task_ = perform(call_, *request_);
+  check();
+}
+
+void Collective::resume() {
+  if (!transfers.mismatch) call_.resume();
+  check();
+}
+
+void Collective::check() {
+  if (task_.await_ready()) {
+    try {
+      task_.await_resume();
+    } catch (const std::exception& refusal) {
+      return member.fail_because(refusal);
+    }
+    return member.finish(*this);
+  }
+  if (!transfers.mismatch) return;
+  // It stays pending until the watch has found out what the other side called.
+  if (auto failure = find_misfit(member, *this)) return member.watch().fail(member, *failure);
+  member.watch().suspect(member, lane, record.number);
+}
+
+Message::Message(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
+                 const CallOptions& options)
+    : Operation(member, Lane::envelopes,
+                {.kind = kind,
+                 .dtype = data.dtype,
+                 .root = rank < 0 ? rank : member.roster.global(rank),
+                 .count = data.count,
+                 .detail = static_cast<std::uint64_t>(tag)},
+                options),
+      envelope_(transfers, data, rank, tag) {
+  envelope = &envelope_;
+}
+
+bool Message::is_long() const { return envelope_.data.bytes() >= kLongCallBytes; }
+
+void Message::start() {
+  Matcher& matcher = member.mailbox.matcher();
+  record.signature.kind == Kind::send ? matcher.send(envelope_) : matcher.receive(envelope_);
+  resume();
+}
+
+void Message::resume() {
+  if (envelope_.misfit) [[unlikely]] {
+    if (auto failure = find_misfit(member, *this)) return member.watch().fail(member, *failure);
+  }
+  if (transfers.receiving > 0) return transfers.wake_when(transfers.receiving, 0);
+  if (transfers.sending > 0) return transfers.wake_when(transfers.sending, 0);
+  source = envelope_.rank;
+  member.finish(*this);
+}
+
+Body::Body(Member& member, Lane lane, std::function<void()> body)
+    : Operation(member, lane, {.kind = Kind::callback}, {.async = true}), body_(std::move(body)) {}
+
+void Body::start() {
+  run_on_helper([this, owner = member.shared_from_this()] {
+    std::exception_ptr thrown;
+    owner->run_holding(lane, [&] {
+      try {
+        body_();
+      } catch (const std::exception&) {
+        thrown = std::current_exception();
+      }
+      body_ = nullptr;
+    });
+    const Engine::Turn turn(owner->engine());
+    owner->finish(*this, thrown);
+  });
+}
+
+}  // namespace sennit

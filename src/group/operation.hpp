@@ -1,0 +1,104 @@
+// A call from the moment it is made: a collective, a send or receive, or a body of user's code.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "group/request.hpp"
+#include "sennit/group.hpp"
+#include "watch/subject.hpp"
+
+namespace sennit {
+
+// A blocking call's Operation lives on the caller's stack, and an asynchronous one's belongs to its
+// Work. All but `done` is guarded by the engine's lock until `done` is set, and is then fixed.
+class Operation : public Job, public Pending, public Chained<Operation> {
+ public:
+  using Callback = std::function<void(std::exception_ptr)>;
+  enum class Stage : std::uint8_t { queued, running, ended };
+
+  // What only an asynchronous call needs.
+  struct Background {
+    std::shared_ptr<Member> owner;
+    std::shared_ptr<void> keep_alive;
+    std::vector<Callback> callbacks;
+    bool abandoned = false;  // its Work has gone, so it destroys itself when it ends
+  };
+
+  Operation(Member& member, Lane lane, const Signature& signature, const CallOptions& options);
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  virtual ~Operation() = default;
+
+  // Starts the work. This or a later resume() calls Member::finish().
+  virtual void start() = 0;
+  // Lets go of everything that needs the lock. The lane has been closed if it did not succeed.
+  virtual void stop() {}
+  // Whether it is long enough that waking a thread for it costs next to nothing.
+  [[nodiscard]] virtual bool is_long() const { return false; }
+
+  Member& member;
+  Stage stage = Stage::queued;
+  bool is_nested = false;  // issued by a callback or body that holds the sequence
+  int source = -1;
+  std::exception_ptr error;
+  std::unique_ptr<Background> background;
+  // Setting it is the engine's last touch. The release pairs with the acquire in Work.
+  std::atomic<bool> done = false;
+};
+
+class Collective final : public Operation {
+ public:
+  Collective(Member& member, const Request& request, const CallOptions& options);
+
+  void start() override;
+  void resume() override;
+  void stop() override { task_ = {}; }
+  [[nodiscard]] bool is_long() const override;
+
+ private:
+  void check();
+
+  // An asynchronous call's own copies of what the caller passed.
+  struct Arguments {
+    Request request;
+    std::vector<ConstBuffer> inputs;
+    std::vector<Buffer> outputs;
+  };
+
+  std::unique_ptr<Arguments> kept_;
+  const Request* request_;
+  Call call_;
+  Task task_;
+};
+
+// A send or a receive.
+class Message final : public Operation {
+ public:
+  Message(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
+          const CallOptions& options);
+
+  void start() override;
+  void resume() override;
+  [[nodiscard]] bool is_long() const override;
+
+ private:
+  Envelope envelope_;
+};
+
+// See Group::enqueue().
+class Body final : public Operation {
+ public:
+  Body(Member& member, Lane lane, std::function<void()> body);
+
+  void start() override;
+  void resume() override {}
+
+ private:
+  std::function<void()> body_;
+};
+
+}  // namespace sennit

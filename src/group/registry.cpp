@@ -1,0 +1,86 @@
+#include "group/registry.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+
+#include "base/per_process.hpp"
+#include "group/member.hpp"
+#include "runtime/thread.hpp"
+
+namespace sennit {
+namespace {
+
+constexpr Duration kCallbackGrace = 5s;
+
+struct Registry {
+  struct Entry {
+    std::weak_ptr<Member> member;
+    std::weak_ptr<Process> process;
+    std::string name;
+    int rank;
+  };
+
+  std::shared_ptr<Process> find_process(int rank, const std::string& name,
+                                        const Settings& settings) const {
+    std::vector<std::shared_ptr<Process>> taken;
+    for (const Entry& entry : entries) {
+      if (entry.name == name && entry.rank != rank) taken.push_back(entry.process.lock());
+    }
+    for (const Entry& entry : entries) {
+      auto process = entry.process.lock();
+      if (process && process->settings == settings && std::ranges::count(taken, process) == 0) {
+        return process;
+      }
+    }
+    return std::make_shared<Process>(settings);
+  }
+
+  std::mutex mutex;
+  std::vector<Entry> entries;
+};
+
+void check_membership(int rank, int size, const GroupOptions& options) {
+  if (size < 1 || size > kMaxRanks)
+    refuse("a group's size must be 1 to ", kMaxRanks, ", not ", size);
+  if (rank < 0 || rank >= size) refuse("rank ", rank, " is not in a group of size ", size);
+  if (!options.global_ranks.empty() && std::ssize(options.global_ranks) != size) {
+    refuse("global_ranks has ", options.global_ranks.size(), " entries, but the group's size is ",
+           size);
+  }
+  if (options.timeout <= 0ms) refuse("a group's timeout must be positive");
+}
+
+}  // namespace
+
+std::shared_ptr<Member> enrol(int rank, int size, const GroupOptions& options,
+                              const Settings& settings, std::shared_ptr<Process> process) {
+  check_membership(rank, size, options);
+  [[maybe_unused]] static const int registered = std::atexit(close_all_groups);
+  auto& registry = per_process<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  std::erase_if(registry.entries, [](const auto& entry) { return entry.member.expired(); });
+  if (!process) process = registry.find_process(rank, options.name, settings);
+  std::shared_ptr<Member> member = Member::create(process, rank, size, options);
+  registry.entries.push_back({member, process, options.name, rank});
+  return member;
+}
+
+void close_all_groups() noexcept try {
+  std::vector<std::shared_ptr<Member>> members;
+  {
+    auto& registry = per_process<Registry>();
+    const std::lock_guard lock(registry.mutex);
+    for (const Registry::Entry& entry : registry.entries) {
+      if (auto member = entry.member.lock()) members.push_back(std::move(member));
+    }
+  }
+  // One deadline for all, so that many groups with a stuck peer do not add up.
+  const Instant began = Clock::now();
+  for (const std::shared_ptr<Member>& member : members) member->close(began);
+  wait_for_helpers(kCallbackGrace);
+} catch (const std::exception& error) {
+  write_log(LogLevel::error, message_of(error));
+}
+
+}  // namespace sennit

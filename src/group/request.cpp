@@ -1,0 +1,238 @@
+#include "group/request.hpp"
+
+#include <algorithm>
+#include <memory>
+
+#include "base/codec.hpp"
+#include "base/error.hpp"
+
+namespace sennit {
+namespace {
+
+// Far above any memory, and far enough below 2^64 that no product of sizes overflows.
+constexpr std::size_t kMostElements = std::size_t{1} << 48;
+
+constexpr bool has_input_parts(Kind kind) {
+  return kind == Kind::reduce_scatter || kind == Kind::scatter || kind == Kind::all_to_all;
+}
+constexpr bool has_output_parts(Kind kind) {
+  return kind == Kind::all_gather || kind == Kind::gather || kind == Kind::all_to_all;
+}
+constexpr bool is_in_place(Kind kind) {
+  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::broadcast ||
+         kind == Kind::barrier;
+}
+constexpr bool reduces(Kind kind) {
+  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter;
+}
+
+template <class Byte>
+std::span<const BasicBuffer<Byte>> buffers_of(const BasicParts<Byte>& parts) {
+  return parts.list.empty() ? std::span(&parts.whole, 1) : parts.list;
+}
+
+// The 32-bit division is several times faster, and this is on the path of the smallest calls.
+std::size_t divide(std::size_t count, int ranks) {
+  return count >> 32 == 0 ? static_cast<std::uint32_t>(count) / static_cast<std::uint32_t>(ranks)
+                          : count / static_cast<std::size_t>(ranks);
+}
+
+template <class Byte>
+BasicShares<Byte> shares_of(const BasicParts<Byte>& parts, int ranks) {
+  if (!parts.list.empty()) return BasicShares<Byte>(parts.list);
+  return {bytes_of(parts.whole), divide(parts.whole.count, ranks) * size_of(parts.whole.dtype)};
+}
+
+bool overlap(ConstBytes one, ConstBytes other) {
+  return !one.empty() && !other.empty() && std::less()(one.data(), other.data() + other.size()) &&
+         std::less()(other.data(), one.data() + one.size());
+}
+
+class Checker {
+ public:
+  Checker(const Roster& roster, Request& request)
+      : roster_(roster), request_(request), call_(name(request.signature.kind)) {}
+
+  template <class Byte>
+  void check_alike(const char* side, const BasicParts<Byte>& parts) const {
+    for (const BasicBuffer<Byte>& buffer : buffers_of(parts)) {
+      check_buffer(call_, buffer);
+      if (buffer.dtype != request_.signature.dtype) {
+        refuse(call_, ": the ", side, " is ", name(buffer.dtype), ", but another buffer is ",
+               name(request_.signature.dtype));
+      }
+      if (buffer.device != request_.device) {
+        refuse(call_, ": the ", side, " is not on the same device as the other buffers");
+      }
+    }
+  }
+
+  // Returns the count of this rank's part.
+  template <class Byte>
+  std::size_t check_parts(const char* side, const BasicParts<Byte>& parts) const {
+    const int ranks = roster_.size();
+    if (!parts.list.empty()) {
+      if (std::ssize(parts.list) != ranks) {
+        refuse(call_, ": the ", side, " has ", parts.list.size(), " parts, but the group has ",
+               ranks, " ranks");
+      }
+      return parts.list[static_cast<std::size_t>(roster_.rank)].count;
+    }
+    const std::size_t each = divide(parts.whole.count, ranks);
+    if (each * static_cast<std::size_t>(ranks) != parts.whole.count) {
+      refuse(call_, ": the ", side, "'s ", parts.whole.count, " elements do not divide among ",
+             ranks, " ranks");
+    }
+    return each;
+  }
+
+  // For a call with parts on one side and a single buffer on the other.
+  template <class Byte>
+  void sign_parts(const char* side, const BasicParts<Byte>& parts, std::size_t single) const {
+    if (const std::size_t own = check_parts(side, parts); own != single) {
+      refuse(call_, ": this rank's part of the ", side, " has ", own,
+             " elements, but its other buffer has ", single);
+    }
+    Signature& signature = request_.signature;
+    const auto differs = [single](const BasicBuffer<Byte>& part) { return part.count != single; };
+    if (std::ranges::none_of(parts.list, differs)) return;
+    if (!needs_everyone(signature.kind)) {
+      refuse(call_, ": every part of the ", side, " must have ", single, " elements");
+    }
+    signature.count = 0;
+    for (const BasicBuffer<Byte>& part : parts.list) {
+      signature.count += part.count;
+      signature.detail = mix(signature.detail, part.count) | 1;
+    }
+  }
+
+  [[nodiscard]] bool has_harmful_overlap() const {
+    const Kind kind = request_.signature.kind;
+    const auto inputs = buffers_of(request_.input);
+    const auto outputs = buffers_of(request_.output);
+    const auto pairs = std::ranges::count_if(inputs, [&](const ConstBuffer& input) {
+      return std::ranges::any_of(outputs, [&](const Buffer& output) {
+        return overlap(bytes_of(input), bytes_of(output));
+      });
+    });
+    if (pairs == 0) return false;
+    if (pairs > 1 || kind == Kind::all_to_all) return true;
+    const int ranks = roster_.size();
+    return has_input_parts(kind)
+               ? shares_of(request_.input, ranks)[roster_.rank].data() != request_.output.whole.data
+               : shares_of(request_.output, ranks)[roster_.rank].data() !=
+                     request_.input.whole.data;
+  }
+
+ private:
+  const Roster& roster_;
+  Request& request_;
+  const char* call_;
+};
+
+Task perform_apart(Call& call, const Request& request) {
+  const Signature& signature = request.signature;
+  const int ranks = call.layout.size();
+  const ConstBytes input = bytes_of(request.input.whole);
+  const Bytes output = bytes_of(request.output.whole);
+  const ConstShares inputs =
+      has_input_parts(signature.kind) ? shares_of(request.input, ranks) : ConstShares();
+  const Shares outputs =
+      has_output_parts(signature.kind) ? shares_of(request.output, ranks) : Shares();
+  if (reduces(signature.kind)) {
+    const Reducer reducer(signature.dtype, request.reduction, ranks);
+    if (signature.kind == Kind::all_reduce) {
+      co_await all_reduce(call, output, reducer);
+    } else if (signature.kind == Kind::reduce) {
+      co_await reduce(call, output, signature.root, reducer);
+    } else {
+      co_await reduce_scatter(call, inputs, output, reducer);
+    }
+  } else if (signature.kind == Kind::broadcast) {
+    co_await broadcast(call, output, signature.root);
+  } else if (signature.kind == Kind::all_gather) {
+    co_await all_gather(call, input, outputs);
+  } else if (signature.kind == Kind::all_to_all) {
+    co_await all_to_all(call, inputs, outputs);
+  } else if (signature.kind == Kind::gather) {
+    co_await gather(call, input, outputs, signature.root);
+  } else if (signature.kind == Kind::scatter) {
+    co_await scatter(call, inputs, output, signature.root);
+  } else {
+    co_await barrier(call);
+  }
+  co_await call.sent();
+}
+
+Task perform_on_copy(Call& call, const Request& request) {
+  std::vector<ConstBuffer> inputs;
+  std::vector<std::unique_ptr<std::byte[]>> copies;  // NOLINT(*-c-arrays): left uninitialised
+  for (const ConstBuffer& input : buffers_of(request.input)) {
+    copies.emplace_back(new std::byte[input.bytes()]);
+    inputs.emplace_back(copies.back().get(), input.count, input.dtype);
+    co_await call.copy({copies.back().get(), input.bytes()}, bytes_of(input));
+  }
+  Request apart = request;
+  apart.input = request.input.list.empty() ? ConstParts(inputs.front()) : ConstParts(inputs);
+  co_await perform_apart(call, apart);
+}
+
+}  // namespace
+
+void check_buffer(const char* call, const ConstBuffer& buffer) {
+  if (buffer.dtype > last_of(buffer.dtype)) refuse(call, ": a buffer has an unknown dtype");
+  if (buffer.count > kMostElements) refuse(call, ": a buffer has more than 2^48 elements");
+  if (buffer.data == nullptr && buffer.count > 0) refuse(call, ": a buffer's data is null");
+  if (buffer.device != kHost) refuse(call, ": this release of Sennit cannot use CUDA memory");
+}
+
+Request::Request(const Roster& roster, Kind kind, const ConstParts& input, const Parts& output,
+                 int root, Reduction reduction)
+    : signature{.kind = kind, .op = reduction.op, .root = root},
+      reduction(reduction),
+      input(input),
+      output(output) {
+  if (!roster.has(root)) {
+    refuse(name(kind), ": the root is ", root, ", but the group's ranks are 0 to ",
+           roster.size() - 1);
+  }
+  const bool has_input = !is_in_place(kind) && (kind != Kind::scatter || root == roster.rank);
+  const bool has_output = kind != Kind::gather || root == roster.rank;
+  if (!has_input) this->input = {};
+  if (!has_output) this->output = {};
+  const ConstBuffer model = has_output && (!has_output_parts(kind) || has_input_parts(kind))
+                                ? ConstBuffer(buffers_of(output).front())
+                                : input.whole;
+  signature.dtype = model.dtype;
+  signature.on_device = model.device != kHost;
+  signature.count = kind == Kind::all_to_all ? 0 : model.count;
+  device = model.device;
+
+  const Checker checker(roster, *this);
+  if (has_input) checker.check_alike("input", input);
+  if (has_output) checker.check_alike("output", output);
+  if (reduces(kind) &&
+      (reduction.op > last_of(reduction.op) || !can_reduce(model.dtype, reduction.op))) {
+    refuse(name(kind), ": ",
+           reduction.op > last_of(reduction.op) ? "that operator" : name(reduction.op),
+           " has no meaning for ", name(model.dtype));
+  }
+  if (!has_input || !has_output) return;
+  if (kind == Kind::all_to_all) {
+    const std::size_t sent = checker.check_parts("input", input);
+    if (const std::size_t expected = checker.check_parts("output", output); sent != expected) {
+      refuse("all_to_all: this rank sends itself ", sent, " elements, but expects ", expected);
+    }
+  } else if (has_input_parts(kind)) {
+    checker.sign_parts("input", input, model.count);
+  } else {
+    checker.sign_parts("output", output, model.count);
+  }
+  overlaps = checker.has_harmful_overlap();
+}
+
+Task perform(Call& call, const Request& request) {
+  return request.overlaps ? perform_on_copy(call, request) : perform_apart(call, request);
+}
+
+}  // namespace sennit

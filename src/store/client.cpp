@@ -1,0 +1,168 @@
+#include "store/client.hpp"
+
+#include <algorithm>
+
+#include "base/hash.hpp"
+
+namespace sennit::store {
+namespace {
+
+constexpr Duration kHandshakePatience = 10s;
+constexpr Duration kLongestPause = 250ms;
+
+using Kind = Request::Kind;
+
+}  // namespace
+
+Client::Client(const Place& place, Meeting meeting) : meeting_(std::move(meeting)) {
+  for (Endpoint& endpoint : endpoints_of(place, meeting_))
+    attempts_.push_back({std::move(endpoint)});
+  connect_or_throw();
+}
+
+void Client::set(const std::string& key, const std::string& value) {
+  check_entry(key, value);
+  const std::optional<Reply> reply = ask({Kind::set, key, value});
+  own_entries_[key] = value;
+  if (!reply) connect_or_throw();
+}
+
+std::optional<std::string> Client::get(const std::string& key, std::chrono::milliseconds patience) {
+  check_entry(key);
+  const Instant deadline = Clock::now() + bounded(patience);
+  do {
+    if (!server_.is_open() && !connect(deadline)) break;
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(
+        std::clamp<Duration>(deadline - Clock::now(), 0s, 1h));
+    std::optional<Reply> reply = ask(
+        {.kind = Kind::get, .key = key, .patience_ms = static_cast<std::uint32_t>(left.count())});
+    if (reply && reply->value) return std::move(reply->value);
+  } while (Clock::now() < deadline);
+  return std::nullopt;
+}
+
+void Client::adjourn() { ask({Kind::adjourn}); }
+
+void Client::connect_or_throw() {
+  const Instant start = Clock::now();
+  for (Duration wait = meeting_.warn_after; wait < meeting_.timeout; wait *= 2) {
+    if (connect(start + wait)) return;
+    meeting_.log.warn("still waiting for rank 0 after ", seconds_text(wait),
+                      ". Tried:", describe_attempts());
+  }
+  if (connect(start + meeting_.timeout)) return;
+  throw Error(Cause::unreachable,
+              concat("rank 0 was not reached within ", seconds_text(meeting_.timeout),
+                     ". Tried:", describe_attempts(),
+                     "\nCheck that rank 0 has started, that every rank has the same address and "
+                     "group name, and that no firewall is in the way."),
+              {0});
+}
+
+bool Client::connect(Instant deadline) {
+  while (true) {
+    Instant wake = std::min(deadline, Clock::now() + kWaitSlice);
+    std::vector<pollfd> interests;
+    for (Attempt& attempt : attempts_) {
+      if (advance(attempt) && set_own_keys()) return true;
+      interests.push_back(attempt.connection.interest());
+      wake = std::min(wake, attempt.next_dial);
+    }
+    if (Clock::now() >= deadline) return false;
+    meeting_.check_interrupt();
+    wait_for_any(interests, wake - Clock::now());
+  }
+}
+
+// Returns whether the attempt has become the connection to the server.
+bool Client::advance(Attempt& attempt) {
+  if (Clock::now() >= attempt.next_dial) {
+    attempt.connection = dial(attempt.endpoint);
+    attempt.expected_proof.reset();
+    attempt.next_dial = Clock::now() + kHandshakePatience;
+  } else if (!attempt.connection.is_open()) {
+    return false;
+  }
+  if (shake_hands(attempt)) {
+    server_ = std::move(attempt.connection);
+    for (Attempt& other : attempts_) {
+      other.connection = {};
+      other.next_dial = Clock::now() + other.pause;
+    }
+    return true;
+  }
+  if (!attempt.connection.is_open()) {
+    attempt.last_outcome = attempt.connection.why_closed();
+    attempt.next_dial = Clock::now() + attempt.pause;
+    attempt.pause = std::min(attempt.pause * 3 / 2, kLongestPause);
+  }
+  return false;
+}
+
+bool Client::shake_hands(Attempt& attempt) const {
+  Connection& connection = attempt.connection;
+  connection.flush();
+  if (!attempt.expected_proof) {
+    const auto greeting = connection.receive<Greeting>(kLongestHandshake);
+    if (!greeting) return false;
+    if (greeting->magic != kMagic) {
+      connection.close(Connection::kForeign);
+    } else if (greeting->meeting != mix(0, meeting_.name) ||
+               is_other_local_user(connection.socket())) {
+      connection.close("another job or group is meeting there");
+    } else {
+      const std::uint64_t nonce = random_word();
+      connection.send(
+          Hello{.nonce = nonce,
+                .proof = proof_of(meeting_.secret, Prover::client, greeting->nonce, nonce)});
+      attempt.expected_proof = proof_of(meeting_.secret, Prover::server, greeting->nonce, nonce);
+    }
+  }
+  const auto welcome = connection.receive<Welcome>(kLongestHandshake);
+  if (welcome && welcome->proof != attempt.expected_proof) {
+    refuse("the store at ", attempt.endpoint.text,
+           " has a different secret. Give SENNIT_STORE_SECRET the same value on every rank.");
+  }
+  return welcome.has_value();
+}
+
+bool Client::set_own_keys() {
+  return std::ranges::all_of(own_entries_, [this](const auto& entry) {
+    return ask({Kind::set, entry.first, entry.second}).has_value();
+  });
+}
+
+std::optional<Reply> Client::ask(const Request& request) {
+  // Held here meanwhile, so that an exception cannot leave a reply for the next request to find.
+  Connection connection = std::exchange(server_, {});
+  const Instant deadline =
+      Clock::now() + std::chrono::milliseconds(request.patience_ms) + meeting_.timeout;
+  connection.send(request);
+  while (connection.is_open()) {
+    pollfd interest = connection.interest();
+    wait_for_any({&interest, 1}, kWaitSlice);
+    connection.flush();
+    if (std::optional<Reply> reply = connection.receive<Reply>(kLongestMessage)) {
+      server_ = std::move(connection);
+      if (reply->is_full) throw_full();
+      return reply;
+    }
+    if (Clock::now() >= deadline) {
+      throw Error(Cause::frozen,
+                  concat("rank 0's store has not answered for ", seconds_text(meeting_.timeout),
+                         ". Check whether that process is stopped."),
+                  {0});
+    }
+    meeting_.check_interrupt();
+  }
+  return std::nullopt;
+}
+
+std::string Client::describe_attempts() const {
+  std::string text;
+  for (const Attempt& attempt : attempts_)
+    text += concat("\n  ", attempt.endpoint.text, ": ", attempt.last_outcome);
+  return text;
+}
+
+}  // namespace sennit::store

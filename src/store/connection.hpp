@@ -1,0 +1,66 @@
+// Whole messages over a stream socket, without ever blocking.
+#pragma once
+
+#include <poll.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/clock.hpp"
+#include "base/codec.hpp"
+#include "base/descriptor.hpp"
+
+namespace sennit::store {
+
+// Any fault, of the socket or in what arrives, closes the connection.
+class Connection {
+ public:
+  Connection() = default;
+  explicit Connection(Descriptor socket) : socket_(std::move(socket)) {}
+
+  template <class Message>
+  void send(const Message& message) {
+    outbox_ += encode(encode(message));
+    flush();
+  }
+  void flush();
+
+  // The next message, once all of it is here. It may be at most `limit` bytes long.
+  template <class Message>
+  std::optional<Message> receive(std::size_t limit) {
+    const std::optional<std::string> bytes = receive_bytes(limit);
+    if (!bytes) return std::nullopt;
+    std::optional<Message> message = decode<Message>(*bytes);
+    if (!message) close(kForeign);
+    return message;
+  }
+
+  void close(std::string_view reason);
+
+  [[nodiscard]] bool is_open() const { return static_cast<bool>(socket_); }
+  [[nodiscard]] bool is_sending() const { return !outbox_.empty(); }
+  [[nodiscard]] const std::string& why_closed() const { return why_closed_; }
+  [[nodiscard]] const Descriptor& socket() const { return socket_; }
+  // What to wait for: room if something is unsent, and otherwise the next message.
+  [[nodiscard]] pollfd interest() const {
+    return {socket_.get(), static_cast<short>(is_sending() ? POLLOUT : POLLIN), 0};
+  }
+
+  static constexpr std::string_view kForeign = "something other than a Sennit store is there";
+
+ private:
+  std::optional<std::string> receive_bytes(std::size_t limit);
+  bool fill_inbox(std::size_t size);
+
+  Descriptor socket_;
+  std::string inbox_;  // never more than one message, so that poll() tells of the next
+  std::string outbox_;
+  std::string why_closed_;
+};
+
+// poll(), for at most `limit`. A signal may end it early.
+void wait_for_any(std::span<pollfd> interests, Duration limit);
+
+}  // namespace sennit::store

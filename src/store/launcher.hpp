@@ -1,0 +1,22 @@
+// Reads a process's part in its job from the variables of torchrun, mpirun or srun.
+#pragma once
+
+#include <string>
+
+#include "base/settings.hpp"
+#include "store/place.hpp"
+
+namespace sennit::store {
+
+struct Launch {
+  int rank = 0;
+  int size = 1;
+  Place place;
+  std::string job;  // the same on every rank, and unlike that of any other job at `place`
+};
+
+// Launchers nest, as when srun starts torchrun, and the innermost counts. A missing or
+// contradictory variable is refused by name.
+Launch detect_launch(const Environment& environment);
+
+}  // namespace sennit::store

@@ -1,0 +1,73 @@
+// What a store's server and clients say to each other.
+//
+// The server speaks first, so a client that tries a port of some other service sends it nothing.
+// Each side then proves that it knows the secret, without sending it. After that the client makes
+// one Request at a time, and each gets a Reply.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+
+namespace sennit::store {
+
+inline constexpr std::uint64_t kMagic = 0x3165'726f'7473'6e73;  // "snstore1"
+
+inline constexpr std::size_t kLongestKey = 1 << 10;
+inline constexpr std::size_t kLongestValue = 64 << 10;
+inline constexpr std::size_t kLongestHandshake = 64;
+inline constexpr std::size_t kLongestMessage = kLongestKey + kLongestValue + 64;
+
+// Refuses a key or value that is too long.
+void check_entry(std::string_view key, std::string_view value = {});
+[[noreturn]] void throw_full();
+
+struct Greeting {
+  static auto fields(auto& self) { return std::tie(self.magic, self.meeting, self.nonce); }
+  std::uint64_t magic = kMagic;
+  std::uint64_t meeting = 0;  // the hash of its name
+  std::uint64_t nonce = 0;
+};
+
+struct Hello {
+  static auto fields(auto& self) { return std::tie(self.magic, self.nonce, self.proof); }
+  std::uint64_t magic = kMagic;
+  std::uint64_t nonce = 0;
+  std::uint64_t proof = 0;
+};
+
+struct Welcome {
+  static auto fields(auto& self) { return std::tie(self.proof); }
+  std::optional<std::uint64_t> proof;  // none if the client's was wrong
+};
+
+struct Request {
+  enum class Kind : std::uint8_t { set, get, adjourn };
+  friend constexpr Kind last_of(Kind /*tag*/) { return Kind::adjourn; }
+  static auto fields(auto& self) {
+    return std::tie(self.kind, self.key, self.value, self.patience_ms);
+  }
+  Kind kind = Kind::get;
+  std::string key{};
+  std::string value{};
+  std::uint32_t patience_ms = 0;
+};
+
+struct Reply {
+  static auto fields(auto& self) { return std::tie(self.is_full, self.value); }
+  bool is_full = false;  // so the value was not set
+  std::optional<std::string> value{};
+};
+
+enum class Prover : std::uint8_t { client, server };
+
+std::uint64_t proof_of(std::string_view secret, Prover prover, std::uint64_t server_nonce,
+                       std::uint64_t client_nonce);
+
+// SipHash-2-4, a keyed hash that cannot be forged without the key.
+std::uint64_t sip_hash(std::uint64_t key_low, std::uint64_t key_high, std::string_view message);
+
+}  // namespace sennit::store
