@@ -39,6 +39,8 @@ target_link_libraries(sennit PRIVATE $<BUILD_INTERFACE:sennit_core>)
 target_include_directories(sennit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(sennit PUBLIC cxx_std_20)
 
+add_subdirectory(tools/bench)
+
 if(SENNIT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 import sennit
+from sennit.bench import bench
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(bench)
 
 
 def _show_version(asked: bool) -> None:

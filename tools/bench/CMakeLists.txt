@@ -1,0 +1,8 @@
+add_executable(sennit-bench launch.cpp main.cpp operations.cpp options.cpp pattern.cpp)
+target_link_libraries(sennit-bench PRIVATE sennit)
+set_target_properties(sennit-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(SKBUILD)
+  set_target_properties(sennit-bench PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS sennit-bench DESTINATION sennit)
+endif()
