@@ -1,0 +1,210 @@
+"""How failures reach Python, and how survivors carry on."""
+
+import inspect
+import os
+import pickle
+import signal
+import threading
+from contextlib import contextmanager
+from datetime import timedelta
+
+import pytest
+import torch
+import torch._dynamo
+import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from torch.distributed.distributed_c10d import (
+    SHRINK_ABORT,
+    SHRINK_DEFAULT,
+    _set_pg_timeout,
+    shrink_group,
+)
+from torch.nn.parallel import DistributedDataParallel
+
+import sennit
+from ranks import check_all_reduce, event, numbered, run
+from training import assert_same_weights, batch, loss, model, train
+
+SHORT = timedelta(seconds=0.5)
+
+
+@contextmanager
+def fails(cause, ranks, match=None):
+    with pytest.raises(dist.DistBackendError, match=match) as caught:
+        yield
+    for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
+        assert isinstance(error, sennit.Error)
+        assert (error.cause, error.ranks) == (cause, ranks), str(error)
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def after_all_have_joined(victim):
+    """Kills `victim` once the others need nothing more from it."""
+    if dist.get_rank() != victim:
+        return dist.send(torch.ones(1), victim)
+    for _ in range(dist.get_world_size() - 1):
+        dist.recv(torch.ones(1))
+    die()
+
+
+WAYS_TO_WAIT = {
+    "blocking": dist.all_reduce,
+    "wait": lambda x: dist.all_reduce(x, async_op=True).wait(),
+    "strided": lambda x: dist.all_reduce(x.t(), async_op=True).wait(),
+    "future": lambda x: dist.all_reduce(x, async_op=True).get_future().wait(),
+    "functional": lambda x: functional.all_reduce(x, "sum", dist.group.WORLD).wait(),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_WAIT)
+def test_a_disagreement_has_one_class_however_it_is_waited_for(way):
+    def body(rank):
+        with fails("disagreement", [2], r'group "default_pg"'):
+            WAYS_TO_WAIT[way](numbered(rank, 2, 5 if rank == 2 else 2))
+
+    run(3, body)
+
+
+def test_a_failed_call_raises_each_time_it_is_asked():
+    def body(rank):
+        after_all_have_joined(victim=1)
+        work = dist.all_reduce(numbered(rank, 4), async_op=True)
+        future = work.get_future()
+        for ask in (work.wait, work.wait, work.result, future.wait, future.value):
+            with fails("dead", [1]):
+                ask()
+        assert work.get_future_result().wait() != 0
+
+    run(2, body, dying=[1])
+
+
+def test_a_death_reaches_ddp_with_its_fields():
+    def body(rank):
+        network = DistributedDataParallel(model())
+        output = network(batch(0, [rank]))
+        after_all_have_joined(victim=1)
+        with fails("dead", [1]):
+            loss(output).backward()
+
+    run(3, body, dying=[1])
+
+
+def test_ranks_are_named_by_their_global_numbers():
+    def body(rank):
+        group = dist.new_group([1, 2])
+        after_all_have_joined(victim=2)
+        if rank == 1:
+            with fails("dead", [2], "rank 2"):
+                dist.barrier(group)
+
+    run(3, body, dying=[2])
+
+
+def test_a_long_wait_names_the_line_that_is_waiting():
+    def body(rank):
+        dist.barrier()
+        if rank == 0:
+            dist.group.WORLD.set_timeout(4 * SHORT)
+            with fails("late", [1], f"test_failures.py:{inspect.currentframe().f_lineno + 1}"):
+                dist.all_reduce(torch.ones(1))
+
+    run(2, body)
+
+
+@pytest.mark.parametrize("scope", ["call", "group"])
+def test_timeouts(scope):
+    def body(rank):
+        dist.barrier()
+        if rank == 0:
+            options = dist.AllreduceOptions()
+            if scope == "call":
+                options.timeout = 4 * SHORT
+            else:
+                _set_pg_timeout(4 * SHORT)
+            with fails("late", [1]):
+                dist.group.WORLD.allreduce([torch.ones(1)], options).wait()
+
+    run(2, body, timeout=timedelta(hours=1))
+
+
+@pytest.mark.parametrize("way", ["blocking", "wait", "strided", "recv", "join"])
+def test_ctrl_c(way):
+    ways = WAYS_TO_WAIT | {
+        "recv": lambda x: dist.recv(x, 1),
+        "join": lambda x: dist.new_group(),
+    }
+
+    def body(rank):
+        if rank == 0:
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+                ways[way](torch.ones(2, 2))
+
+    run(2, body, timeout=timedelta(hours=1))
+
+
+def test_an_interrupted_call_fails_the_group_for_the_others():
+    interrupted = event()
+
+    def body(rank):
+        if rank == 0:
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.setitimer(signal.ITIMER_REAL, 1)
+            with pytest.raises(KeyboardInterrupt):
+                dist.barrier()
+            interrupted.set()
+        else:
+            interrupted.wait()
+            with fails("interrupted", [0]):
+                dist.barrier()
+                dist.barrier()
+
+    run(2, body)
+
+
+def test_monitored_barrier_names_the_absent():
+    def body(rank):
+        dist.monitored_barrier()
+        if rank == 0:
+            with fails("late", [1, 3], "Ranks 1, 3 failed to pass monitoredBarrier"):
+                dist.monitored_barrier(timeout=4 * SHORT, wait_all_ranks=True)
+        elif rank == 2:
+            with fails("late", [1], "rank 1 did not reach monitoredBarrier"):
+                dist.monitored_barrier(timeout=4 * SHORT)
+        check_all_reduce()
+
+    run(4, body)
+
+
+@pytest.mark.parametrize("flags", [SHRINK_DEFAULT, SHRINK_ABORT])
+def test_survivors_shrink_the_world_and_train_on(flags):
+    noticed = {0: event(), 2: event()}
+
+    def body(rank):
+        after_all_have_joined(victim=1)
+        with fails("dead", [1]):
+            dist.barrier()
+        noticed[rank].set()
+        noticed[2 - rank].wait()
+
+        shrink_group([1], shrink_flags=flags)
+        assert (dist.get_rank(), dist.get_world_size()) == (rank // 2, 2)
+        network = train(DistributedDataParallel(model()), [rank])
+        assert_same_weights(network, train(model(), [0, 2]))
+        check_all_reduce(dist.new_group())
+        dist.destroy_process_group()
+
+    run(3, body, dying=[1])
+
+
+def test_survivors_make_a_new_group():
+    def body(rank):
+        after_all_have_joined(victim=2)
+        with fails("dead", [2]):
+            dist.barrier()
+        check_all_reduce(dist.new_group([0, 1], use_local_synchronization=True))
+
+    run(3, body, dying=[2])

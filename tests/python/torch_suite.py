@@ -1,0 +1,65 @@
+"""Runs tests of PyTorch's own distributed_test on Sennit, with forked ranks.
+
+    python torch_suite.py BACKEND WORLD_SIZE REPORT [TEST...]
+
+BACKEND is "sennit", or "gloo" to have Sennit replace it. REPORT gets each test's outcome as JSON.
+This is a program because the suite reads its settings once, as it is imported.
+"""
+
+import json
+import multiprocessing
+import os
+import sys
+import unittest
+from pathlib import Path
+
+backend, world_size, report, *names = sys.argv[1:]
+os.environ |= {
+    "BACKEND": backend,
+    "WORLD_SIZE": world_size,
+    "INIT_METHOD": f"file://{Path(report).absolute()}.store",
+    "SENNIT_REPLACE": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def make_case():
+    from torch.testing._internal.common_distributed import DistTestCases
+
+    for backends in DistTestCases.backend_feature.values():
+        backends.add("sennit")
+
+    import torch._dynamo  # noqa: F401  (DDP imports it, slowly: once here, not in every rank)
+    from torch.testing._internal.distributed import distributed_test as suite
+
+    from sennit.torch import compilation
+
+    compilation.build()
+    compilation.load()
+
+    class Case(suite.TestDistBackend, suite.DistributedTest._DistTestBase):
+        def setUp(self):
+            super().setUp()
+            self._start_processes(multiprocessing.get_context("fork").Process)
+
+    for name in unittest.defaultTestLoader.getTestCaseNames(Case):
+        test = getattr(Case, name)
+        if getattr(test, "__unittest_skip_why__", "").startswith("Only MPI supports"):
+            test.__unittest_skip__ = False
+    return Case
+
+
+def outcome(test):
+    result = unittest.TestResult()
+    unittest.TestSuite([test]).run(result)
+    for _, trace in result.errors + result.failures:
+        return "failed", trace
+    for _, reason in result.skipped:
+        return "skipped", reason
+    return "passed", ""
+
+
+case = make_case()
+names = names or unittest.defaultTestLoader.getTestCaseNames(case)
+Path(report).write_text(json.dumps({name: outcome(case(name)) for name in names}, indent=1))
