@@ -19,10 +19,18 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${SENNIT_WERROR})
 
 # Contracting a multiply and an add would make results depend on the instruction set.
 add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off)
+# GCC takes the files of a unity build for headers, in which such types would be a risk.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 if(SENNIT_SANITIZE)
   add_compile_options(-fsanitize=${SENNIT_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SENNIT_SANITIZE})
+endif()
+
+# The path of a small call crosses four folders.
+if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
 endif()
 
 find_package(Threads REQUIRED)

@@ -1,3 +1,12 @@
+# Adds a folder's sources to the core. They are compiled as one unit, which takes a third of the
+# time, so the names in their unnamed namespaces must differ.
+function(sennit_add_sources)
+  target_sources(sennit_core PRIVATE ${ARGN})
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY sennit_core PROPERTIES UNITY_GROUP ${folder})
+endfunction()
+set_target_properties(sennit_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
 # From the bottom up: a folder uses only those above it in this list.
 add_subdirectory(base)
 add_subdirectory(reduce)

@@ -1,17 +1,18 @@
 find_package(GTest REQUIRED)
 
-# One executable for each folder, which mirrors the folder of src/ that it tests.
+# One executable for each folder, which mirrors the folder of src/ that it tests. Like that, it is
+# compiled as one unit.
 function(sennit_add_test name)
   add_executable(test_${name} ${ARGN})
-  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(test_${name} PRIVATE sennit_core GTest::gmock GTest::gtest_main)
+  target_link_libraries(test_${name} PRIVATE sennit_core test_support GTest::gmock
+                                             GTest::gtest_main)
+  set_target_properties(test_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT SENNIT_INTERFACES=lo)
 endfunction()
 
-add_library(test_reference STATIC support/reference.cpp)
-target_include_directories(test_reference PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-
-add_subdirectory(base)
-add_subdirectory(reduce)
-add_subdirectory(store)
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,1 +1,1 @@
-target_sources(sennit_core PRIVATE descriptor.cpp error.cpp hash.cpp log.cpp settings.cpp text.cpp)
+sennit_add_sources(descriptor.cpp error.cpp hash.cpp log.cpp settings.cpp text.cpp)

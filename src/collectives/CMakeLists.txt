@@ -1,4 +1,3 @@
-target_sources(
-  sennit_core
-  PRIVATE all_gather.cpp all_reduce.cpp all_to_all.cpp broadcast.cpp call.cpp gather.cpp
-          hierarchy.cpp layout.cpp merger.cpp reduce.cpp reduce_scatter.cpp routing.cpp scatter.cpp)
+sennit_add_sources(all_gather.cpp all_reduce.cpp all_to_all.cpp broadcast.cpp call.cpp gather.cpp
+                   hierarchy.cpp layout.cpp merger.cpp reduce.cpp reduce_scatter.cpp routing.cpp
+                   scatter.cpp)

@@ -1,2 +1,2 @@
-target_sources(sennit_core PRIVATE group.cpp member.cpp membership.cpp operation.cpp process.cpp
-                                   registry.cpp request.cpp standalone.cpp work.cpp)
+sennit_add_sources(group.cpp member.cpp membership.cpp operation.cpp process.cpp registry.cpp
+                   request.cpp standalone.cpp work.cpp)

@@ -1,1 +1,1 @@
-target_sources(sennit_core PRIVATE engine.cpp event_loop.cpp poller.cpp thread.cpp)
+sennit_add_sources(engine.cpp event_loop.cpp poller.cpp thread.cpp)

@@ -1,2 +1,2 @@
-target_sources(sennit_core PRIVATE client.cpp connection.cpp file_store.cpp launcher.cpp place.cpp
-                                   protocol.cpp server.cpp sockets.cpp)
+sennit_add_sources(client.cpp connection.cpp file_store.cpp launcher.cpp place.cpp protocol.cpp
+                   server.cpp sockets.cpp)

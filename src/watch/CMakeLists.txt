@@ -1,3 +1,2 @@
-target_sources(
-  sennit_core PRIVATE blame.cpp census.cpp disagreement.cpp evidence.cpp inquiry.cpp notice.cpp
-                      signature.cpp status.cpp subject.cpp watch.cpp)
+sennit_add_sources(blame.cpp census.cpp disagreement.cpp evidence.cpp inquiry.cpp notice.cpp
+                   signature.cpp status.cpp subject.cpp watch.cpp)

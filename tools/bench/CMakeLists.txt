@@ -1,6 +1,7 @@
 add_executable(sennit-bench launch.cpp main.cpp operations.cpp options.cpp pattern.cpp)
 target_link_libraries(sennit-bench PRIVATE sennit)
-set_target_properties(sennit-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(sennit-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                              UNITY_BUILD ON)
 
 if(SKBUILD)
   set_target_properties(sennit-bench PROPERTIES INSTALL_RPATH $ORIGIN)
