@@ -7,8 +7,10 @@ import typer
 
 import sennit
 from sennit.bench import bench
+from sennit.status import status
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(status)
 app.command()(bench)
 
 
