@@ -3,6 +3,7 @@
 
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "backend.cpp"
+#include "backward.cpp"
 #include "checks.cpp"
 #include "collectives.cpp"
 #include "interpreter.cpp"

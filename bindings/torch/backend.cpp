@@ -3,6 +3,7 @@
 #include <ATen/record_function.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -107,10 +108,57 @@ Backend::BackendPtr Backend::shrink(const std::vector<std::int64_t>& excluded, i
   return subgroup(survivors, std::move(identity));
 }
 
+Backend::BackendPtr Backend::merge(const c10::intrusive_ptr<c10d::Store>& store,
+                                   const OptionsPtr& options, const int& rank, const int& size) {
+  return join(*store, rank, size,
+              {.name = options->group_name, .timeout = options->timeout, .label = identity_.label});
+}
+
+// As with NCCL, the hook is given before the calls that it is to hear of, and only once.
+void Backend::registerOnCompletionHook(CompletionHook&& hook) {
+  if (hasHooks()) Checks("register_on_completion_hook", size_).refuse("the group already has one");
+  // Each call gets a copy, and copying a hook written in Python would need the GIL.
+  onCompletionHook_ = [shared = std::make_shared<CompletionHook>(std::move(hook))](auto info) {
+    (*shared)(std::move(info));
+  };
+  timed_ = true;
+}
+
+// An empty body takes its turn behind every collective and its callbacks. torch calls this as it
+// destroys a group, so a failure is left for the calls themselves to report.
+void Backend::waitForPendingWorks() {
+  const WithoutGil released;
+  Work last = with_python_errors([&] { return group_->enqueue([] {}); });
+  try {
+    last.wait();
+  } catch (const Error&) {
+    return;
+  }
+}
+
+// A group that has failed refuses even an empty body, at once.
+c10d::ErrorType Backend::getError() {
+  const WithoutGil released;
+  try {
+    if (const auto error = group_->enqueue([] {}).error()) std::rethrow_exception(error);
+  } catch (const Error& error) {
+    constexpr std::array kTimeouts{Cause::late, Cause::frozen, Cause::deadlock};
+    if (std::ranges::count(kTimeouts, error.cause()) != 0) return c10d::ErrorType::TIMEOUT;
+    const bool is_remote = !error.ranks().empty() &&
+                           std::ranges::count(error.ranks(), identity_.global_rank(rank_)) == 0;
+    return is_remote ? c10d::ErrorType::REMOTE_ERROR : c10d::ErrorType::COMM_ERROR;
+  }
+  return c10d::ErrorType::SUCCESS;
+}
+
 c10::intrusive_ptr<CallWork> Backend::make_work(const Call& call) {
-  const std::string event = at::hasCallbacks() ? identity_.label + ':' + call.event : "";
-  return c10::make_intrusive<CallWork>(rank_, call.type, event.empty() ? nullptr : event.c_str(),
-                                       call.inputs, call.outputs);
+  Origin origin{.group = group_,
+                .rank = rank_,
+                .number = issued_,
+                .event = at::hasCallbacks() ? identity_.label + ':' + call.event : "",
+                .timed = timed_,
+                .hook = timed_ ? onCompletionHook_ : nullptr};
+  return c10::make_intrusive<CallWork>(std::move(origin), call.type, call.inputs, call.outputs);
 }
 
 // Calls start when they are issued, and none blocks another, so a batch only collects handles.

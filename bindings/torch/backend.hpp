@@ -74,6 +74,12 @@ class Backend final : public c10d::Backend {
   bool supportsShrinking() const override { return true; }
   BackendPtr shrink(const std::vector<std::int64_t>& excluded, int flags,
                     const OptionsPtr& options) override;
+  BackendPtr merge(const c10::intrusive_ptr<c10d::Store>& store, const OptionsPtr& options,
+                   const int& rank, const int& size) override;
+  void enableCollectivesTiming() override { timed_ = true; }
+  void registerOnCompletionHook(CompletionHook&& hook) override;
+  void waitForPendingWorks() override;
+  c10d::ErrorType getError() override;
   void shutdown() override;
   void abort() override;
 
@@ -142,6 +148,7 @@ class Backend final : public c10d::Backend {
   // Collectives as torch counts them: when issued, not when started, and a compound one once.
   std::atomic<std::uint64_t> issued_ = 0;
   std::atomic<std::int64_t> monitored_barriers_ = 0;
+  std::atomic<bool> timed_ = false;
 
   std::atomic<bool> batching_ = false;
   std::mutex batch_mutex_;

@@ -55,10 +55,11 @@ WorkPtr Backend::launch(const Call& call, const TorchOptions& options, Issue iss
   issued_.fetch_add(1, std::memory_order_relaxed);
   const std::chrono::milliseconds timeout = call_timeout(options.timeout);
   return with_python_errors([&]() -> WorkPtr {
-    // A blocking call needs a handle only for the profiler, or for torch's register of calls in
-    // flight, which cannot hold a null one.
+    // A blocking call needs a handle only to be timed or profiled, or for torch's register of calls
+    // in flight, which cannot hold a null one.
     c10::intrusive_ptr<CallWork> work;
-    if (options.asyncOp || at::hasCallbacks() || c10d::allow_inflight_collective_as_graph_input()) {
+    if (options.asyncOp || timed_ || at::hasCallbacks() ||
+        c10d::allow_inflight_collective_as_graph_input()) {
       work = make_work(call);
     }
 

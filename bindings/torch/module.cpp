@@ -19,6 +19,8 @@ PYBIND11_MODULE(sennit_adapter, module) {
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)
+      .def("get_error", &Backend::getError)
+      .def("_set_default_timeout", &Backend::setTimeout)
       // torch has non-members call this when a group is made; here only members take part.
       .def("perform_nocolor_split",
            [](const Backend& /*backend*/, const py::object& /*device*/) {});

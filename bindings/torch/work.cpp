@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "backward.hpp"
 #include "interpreter.hpp"
 
 namespace sennit::adapter {
@@ -23,12 +24,13 @@ FuturePtr BasicWork::getFutureResult() {
   return getFuture()->then(verdict, c10::IntType::get());
 }
 
-CallWork::CallWork(int rank, c10d::OpType type, const char* event, Tensors inputs, Tensors outputs)
-    : BasicWork(rank, type, event,
-                event == nullptr ? std::nullopt
-                                 : std::optional((inputs.empty() ? outputs : inputs).vec())),
+CallWork::CallWork(Origin origin, c10d::OpType type, Tensors inputs, Tensors outputs)
+    : BasicWork(origin.rank, type, origin.event.empty() ? nullptr : origin.event.c_str(),
+                origin.event.empty() ? std::nullopt
+                                     : std::optional((inputs.empty() ? outputs : inputs).vec())),
+      origin_(std::move(origin)),
       operands_(std::make_shared<Operands>(inputs, outputs)),
-      profiled_(event != nullptr) {}
+      issued_at_(origin_.timed ? Clock::now() : Clock::time_point()) {}
 
 c10::intrusive_ptr<CallWork> CallWork::self() {
   return c10::intrusive_ptr<CallWork>::reclaim_copy(this);
@@ -37,11 +39,17 @@ c10::intrusive_ptr<CallWork> CallWork::self() {
 void CallWork::follow(sennit::Work call, std::shared_ptr<Operands> stand_ins) {
   call_ = std::move(call);
   stand_ins_ = std::move(stand_ins);
-  if (stand_ins_ || profiled_) call_.then([work = self()](const auto&) { work->settle(); });
+  if (needs_settling()) call_.then([work = self()](const auto&) { work->conclude(); });
+}
+
+void CallWork::conclude() {
+  if (settle() || !origin_.hook) return;
+  origin_.hook(std::make_shared<c10d::WorkInfo>(opType_, origin_.number, issued_at_, ended_at_,
+                                                ended_at_ - issued_at_));
 }
 
 std::exception_ptr CallWork::settle() {
-  if (!stand_ins_ && !profiled_) return call_.error();
+  if (!needs_settling()) return call_.error();
   // Whoever holds the lock may need the GIL, to unpack into a subclass or to end a traced event.
   const WithoutGil released;
   const std::scoped_lock lock(settling_);
@@ -51,6 +59,10 @@ std::exception_ptr CallWork::settle() {
       if (!error && stand_ins_) unpack(stand_ins_->outputs, operands_->outputs);
     } catch (const std::exception&) {
       error = std::current_exception();
+    }
+    if (origin_.timed) {
+      const std::scoped_lock guard(mutex_);
+      ended_at_ = Clock::now();
     }
     finish(error);
   }
@@ -82,12 +94,27 @@ std::vector<Tensor> CallWork::result() {
   return Tensors(operands_->outputs.empty() ? operands_->inputs : operands_->outputs).vec();
 }
 
-bool CallWork::wait(std::chrono::milliseconds timeout) {
+float CallWork::getDuration() const {
+  if (!origin_.timed) {
+    raise(Error(Cause::invalid_argument,
+                "call _enable_collectives_timing() on the group before the call that is timed"));
+  }
+  if (!call_.done()) raise(Error(Cause::still_pending, "wait() for a call before its duration"));
+  const std::scoped_lock lock(mutex_);
+  const Clock::time_point end = ended_at_ == Clock::time_point() ? Clock::now() : ended_at_;
+  return std::chrono::duration<float, std::milli>(end - issued_at_).count();
+}
+
+void CallWork::await(std::chrono::milliseconds timeout) {
   try {
     timeout == kNoTimeout ? call_.wait() : call_.wait(timeout);
   } catch (const Error& error) {
     if (!call_.done() || error.cause() == Cause::still_pending) raise(error);
   }
+}
+
+bool CallWork::wait(std::chrono::milliseconds timeout) {
+  await(timeout);
   const std::exception_ptr error = settle();
   // The future's callbacks must run in the call's turn, so only its own callback may complete it.
   FuturePtr future;
@@ -101,6 +128,13 @@ bool CallWork::wait(std::chrono::milliseconds timeout) {
   return true;
 }
 
+// The other ranks cannot finish the call without this one, so the whole group fails.
+void CallWork::abort() {
+  const WithoutGil released;
+  const std::shared_ptr<Group> group = origin_.group.lock();
+  if (group && !call_.done()) group->abort();
+}
+
 FuturePtr CallWork::getFuture() {
   std::unique_lock lock(mutex_);
   if (future_) return future_;
@@ -110,6 +144,11 @@ FuturePtr CallWork::getFuture() {
     const std::exception_ptr error = work->settle();
     error ? future->setError(to_python(error)) : future->markCompleted(work->result());
   });
+  // A future's wait is torch's own: deaf to Ctrl-C, unknown to the watch, and idle while another
+  // thread does the work. DDP is certain to make one, so it first makes ours.
+  if (!call_.done() && is_in_ddp_hook()) {
+    before_ddp_waits([work = self()] { work->await(kNoTimeout); });
+  }
   return future;
 }
 
@@ -133,6 +172,10 @@ std::vector<Tensor> BatchWork::result() {
 bool BatchWork::wait(std::chrono::milliseconds timeout) {
   for (const WorkPtr& work : works_) work->wait(timeout);
   return true;
+}
+
+void BatchWork::abort() {
+  for (const WorkPtr& work : works_) work->abort();
 }
 
 FuturePtr BatchWork::getFuture() {

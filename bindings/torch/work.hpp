@@ -2,19 +2,34 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 #include <vector>
 
-#include "sennit/work.hpp"
+#include "sennit/group.hpp"
 #include "tensors.hpp"
 
 namespace sennit::adapter {
 
 using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
+
+using CompletionHook = std::function<void(std::shared_ptr<c10d::WorkInfo>)>;
+
+// Where a call comes from, and who wants to know of its end.
+struct Origin {
+  std::weak_ptr<Group> group;
+  int rank;
+  std::uint64_t number;
+  std::string event;  // the name of a profiler event that lasts as long as the call, if any
+  bool timed;
+  CompletionHook hook;  // only if `timed`
+};
 
 // What the two kinds of handle have in common.
 class BasicWork : public c10d::Work {
@@ -28,8 +43,7 @@ class BasicWork : public c10d::Work {
 // One call.
 class CallWork final : public BasicWork {
  public:
-  // With an `event`, opens a profiler event of that name, which ends when the call does.
-  CallWork(int rank, c10d::OpType type, const char* event, Tensors inputs, Tensors outputs);
+  CallWork(Origin origin, c10d::OpType type, Tensors inputs, Tensors outputs);
 
   // For the call to keep alive.
   const std::shared_ptr<Operands>& operands() const { return operands_; }
@@ -43,21 +57,35 @@ class CallWork final : public BasicWork {
   // The outputs, or the inputs if the call writes nothing on this rank.
   std::vector<Tensor> result() override;
   bool wait(std::chrono::milliseconds timeout) override;
+  void abort() override;
   FuturePtr getFuture() override;
+  // In milliseconds, from when the call was issued.
+  float getDuration() const override;
+  std::uint64_t getSequencenumber() const override { return origin_.number; }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  bool needs_settling() const { return stand_ins_ || !origin_.event.empty() || origin_.timed; }
   // Does what is left to do once the call has ended, and returns the outcome. The first of any
   // number of threads does the work, so a waiter never depends on a callback's turn.
   std::exception_ptr settle();
+  // The same, and then tells the completion hook. Runs once.
+  void conclude();
+  // Drives the call to its end, unless the wait is interrupted or `timeout` runs out.
+  void await(std::chrono::milliseconds timeout);
   c10::intrusive_ptr<CallWork> self();
 
+  const Origin origin_;
   std::shared_ptr<Operands> operands_;
   std::shared_ptr<Operands> stand_ins_;
   sennit::Work call_;
-  bool profiled_;
+  const Clock::time_point issued_at_;
   std::mutex settling_;
   bool settled_ = false;  // guarded by settling_
-  FuturePtr future_;      // guarded by mutex_; null until it is taken
+  // Guarded by mutex_.
+  Clock::time_point ended_at_;
+  FuturePtr future_;  // null until it is taken
 };
 
 // The calls between startCoalescing and endCoalescing.
@@ -70,6 +98,7 @@ class BatchWork final : public BasicWork {
   std::exception_ptr exception() const override;
   std::vector<Tensor> result() override;
   bool wait(std::chrono::milliseconds timeout) override;
+  void abort() override;
   FuturePtr getFuture() override;
 
  private:

@@ -109,17 +109,38 @@ def test_a_strided_input_is_read_in_its_turn():
     run(2, body)
 
 
-def test_a_contiguous_tensor_is_not_copied():
+@pytest.mark.parametrize("mib", [256, pytest.param(4096, marks=pytest.mark.slow)])
+def test_a_contiguous_tensor_is_not_copied(mib):
     def peak_mib():
         return int(re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
     def body(rank):
-        x = torch.full((64 << 20,), rank + 1.0)
+        x = torch.full((mib << 18,), rank + 1.0)
         before = peak_mib()
         dist.all_reduce(x)
         dist.all_reduce(x, async_op=True).wait()
-        assert peak_mib() - before < 64
+        growth = peak_mib() - before
         assert x.min() == x.max() == 6
+        return growth
+
+    growth = max(run(2, body))
+    print(f"the peak grew by {growth:.1f} MiB")
+    assert growth < 64
+
+
+@pytest.mark.slow
+def test_more_elements_than_32_bits_can_count():
+    count, marks = (1 << 32) + 5, [0, (1 << 31) + 1, (1 << 32) + 4]
+
+    def body(rank):
+        x = torch.zeros(count, dtype=torch.uint8)
+        x[marks] = numbered(rank, 3, dtype=torch.uint8)
+        dist.all_reduce(x)
+        assert torch.equal(x[marks], total(2, 3, dtype=torch.uint8))
+        x[marks] = numbered(rank, 3, dtype=torch.uint8)
+        dist.broadcast(x, 1)
+        assert torch.equal(x[marks], numbered(1, 3, dtype=torch.uint8))
+        assert x.count_nonzero() == 3
 
     run(2, body)
 

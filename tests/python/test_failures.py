@@ -13,6 +13,8 @@ import torch
 import torch._dynamo
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from torch._C._distributed_c10d import ErrorType
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.distributed_c10d import (
     SHRINK_ABORT,
     SHRINK_DEFAULT,
@@ -25,7 +27,7 @@ import sennit
 from ranks import check_all_reduce, event, numbered, run
 from training import assert_same_weights, batch, loss, model, train
 
-SHORT = timedelta(seconds=0.5)
+SHORT = timedelta(seconds=1)
 
 
 @contextmanager
@@ -107,11 +109,50 @@ def test_a_long_wait_names_the_line_that_is_waiting():
     def body(rank):
         dist.barrier()
         if rank == 0:
-            dist.group.WORLD.set_timeout(4 * SHORT)
+            dist.group.WORLD.set_timeout(SHORT)
             with fails("late", [1], f"test_failures.py:{inspect.currentframe().f_lineno + 1}"):
                 dist.all_reduce(torch.ones(1))
 
     run(2, body)
+
+
+@pytest.mark.parametrize("hook", [None, default_hooks.fp16_compress_hook])
+def test_ctrl_c_in_the_backward_pass_of_ddp(hook):
+    def body(rank):
+        network = DistributedDataParallel(model())
+        if hook:
+            network.register_comm_hook(None, hook)
+        output = network(batch(0, [rank]))
+        if rank == 0:
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+                loss(output).backward()
+
+    run(2, body, timeout=timedelta(hours=1))
+
+
+def test_a_backward_pass_that_waits_in_vain_is_named_by_its_line():
+    def body(rank):
+        network = DistributedDataParallel(model())
+        output = network(batch(0, [rank]))
+        if rank == 0:
+            dist.group.WORLD.set_timeout(SHORT)
+            with fails("late", [1], f"test_failures.py:{inspect.currentframe().f_lineno + 1}"):
+                loss(output).backward()
+
+    run(2, body)
+
+
+def test_the_backend_tells_whether_its_group_has_failed():
+    def body(rank):
+        backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+        assert backend.get_error() == ErrorType.SUCCESS
+        after_all_have_joined(victim=1)
+        with fails("dead", [1]):
+            dist.barrier()
+        assert backend.get_error() == ErrorType.REMOTE_ERROR
+
+    run(2, body, dying=[1])
 
 
 @pytest.mark.parametrize("scope", ["call", "group"])
@@ -121,9 +162,9 @@ def test_timeouts(scope):
         if rank == 0:
             options = dist.AllreduceOptions()
             if scope == "call":
-                options.timeout = 4 * SHORT
+                options.timeout = SHORT
             else:
-                _set_pg_timeout(4 * SHORT)
+                _set_pg_timeout(SHORT)
             with fails("late", [1]):
                 dist.group.WORLD.allreduce([torch.ones(1)], options).wait()
 
@@ -170,10 +211,10 @@ def test_monitored_barrier_names_the_absent():
         dist.monitored_barrier()
         if rank == 0:
             with fails("late", [1, 3], "Ranks 1, 3 failed to pass monitoredBarrier"):
-                dist.monitored_barrier(timeout=4 * SHORT, wait_all_ranks=True)
+                dist.monitored_barrier(timeout=SHORT, wait_all_ranks=True)
         elif rank == 2:
             with fails("late", [1], "rank 1 did not reach monitoredBarrier"):
-                dist.monitored_barrier(timeout=4 * SHORT)
+                dist.monitored_barrier(timeout=SHORT)
         check_all_reduce()
 
     run(4, body)

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 import sennit
-from ranks import GROUP_TIMEOUT, check_all_reduce, event, numbered, python, run
+from ranks import GROUP_TIMEOUT, check_all_reduce, event, numbered, python, run, total
 
 ENDINGS = {"shutdown": dist.ProcessGroup.shutdown, "abort": dist.ProcessGroup.abort}
 
@@ -97,6 +97,18 @@ def test_split():
         assert backend.options._timeout == GROUP_TIMEOUT
 
     run(3, body)
+
+
+def test_two_worlds_merge(tmp_path):
+    def body(rank):
+        dist.init_process_group("sennit", store=dist.HashStore(), rank=0, world_size=1)
+        store = dist.FileStore(str(tmp_path / "store"), 2)
+        both = dist.group.WORLD.merge_remote_group(store, 2, GROUP_TIMEOUT, "both")
+        x = numbered(both.rank(), 3)
+        both.allreduce([x]).wait()
+        assert torch.equal(x, total(2, 3))
+
+    run(2, body, backend=False)
 
 
 def test_forked_loader_workers_do_no_harm():

@@ -185,6 +185,31 @@ def test_calls_in_flight_may_enter_a_compiled_graph():
     run(2, body)
 
 
+def test_timing_and_the_completion_hook():
+    def body(rank):
+        world, heard = dist.group.WORLD, []
+        with pytest.raises(sennit.Error, match="_enable_collectives_timing"):
+            dist.barrier(async_op=True)._get_duration()
+        world._enable_collectives_timing()
+        world._register_on_completion_hook(heard.append)
+        dist.all_reduce(numbered(rank, 4))
+        if rank == 0:
+            work = dist.broadcast(numbered(rank, 4), 1, async_op=True)
+            time.sleep(0.05)
+            dist.send(torch.ones(1), 1)
+            world._wait_for_pending_works()
+            assert work.is_completed()
+            assert work._get_duration() >= 50
+            calls = [(info.op_type.name, info.seq) for info in heard if info.op_type.name != "SEND"]
+            assert calls == [("ALLREDUCE", 2), ("BROADCAST", 3)]
+        else:
+            dist.recv(torch.ones(1), 0)
+            dist.broadcast(numbered(rank, 4), 1)
+        dist.destroy_process_group()
+
+    run(2, body)
+
+
 def test_profiler_events():
     def body(rank):
         with torch.profiler.profile(record_shapes=True) as profiler:

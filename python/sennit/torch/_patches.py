@@ -5,6 +5,7 @@ Unless SENNIT_REPLACE is on, each leaves the groups of other backends as they wo
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -17,7 +18,8 @@ from torch.distributed import distributed_c10d as c10d
 from sennit import settings
 from sennit.torch._backend import DEVICES, NAME, Replacing
 
-_REPLACEABLE = {"gloo", "nccl", NAME}
+_REPLACEABLE = {"gloo", "nccl", "nccl2", "nccl-lazy", "nccl-legacy", NAME}
+_RECORDER_SETTINGS = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 
 # Each wrapper gets torch's function and the call's arguments, by name and with their defaults.
 _Arguments = dict[str, Any]
@@ -27,6 +29,10 @@ _Original = Callable[..., Any]
 def install() -> None:
     _wrap("_new_process_group_helper", _new_group)
     _wrap("_create_shrunk_process_group", _shrunk_group)
+    # Newer torch records each call of a backend that does not record its own, which takes several
+    # times as long as a small call. Sennit keeps a record, so torch's is for those who ask for it.
+    if not any(map(os.environ.get, _RECORDER_SETTINGS)):
+        getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add(NAME)
     if torch.__version__ < "2.14":
         _wrap("monitored_barrier", _monitored_barrier)
         _wrap("_set_pg_timeout", _set_timeout)
@@ -77,7 +83,7 @@ def _mend_default_backend(group: object, asked: str) -> None:
     if ":" in asked and isinstance(group, ProcessGroup) and group.name() == "undefined":
         if _is_ours(group):
             group._set_default_backend(ProcessGroup.BackendType.CUSTOM)
-        elif list(dist.Backend._plugins) == [NAME.upper()]:
+        elif ":gloo" in asked:
             group._set_default_backend(ProcessGroup.BackendType.GLOO)
 
 
