@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(sennit VERSION 0.1.0 LANGUAGES CXX)
+project(sennit VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Fast collective communication that never hangs silently")
 
 option(SENNIT_BUILD_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(SENNIT_WERROR "Treat compiler warnings as errors" OFF)
@@ -46,6 +47,8 @@ add_library(sennit::sennit ALIAS sennit)
 target_link_libraries(sennit PRIVATE $<BUILD_INTERFACE:sennit_core>)
 target_include_directories(sennit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(sennit PUBLIC cxx_std_20)
+target_link_options(sennit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(sennit PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 add_subdirectory(tools/bench)
 
@@ -56,7 +59,10 @@ endif()
 
 # The wheel's native part. The torch adapter goes in as source, with the headers that it needs.
 if(SKBUILD)
+  add_subdirectory(bindings/python)
   install(TARGETS sennit LIBRARY DESTINATION sennit)
   install(DIRECTORY include DESTINATION sennit)
   install(DIRECTORY bindings/torch/ DESTINATION sennit/torch/adapter)
+else()
+  include(cmake/install.cmake)
 endif()

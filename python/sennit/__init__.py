@@ -3,9 +3,25 @@
 Importing this package never imports torch. torch finds the backend through an entry point.
 """
 
+from importlib import import_module
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
+from sennit._store import Store
 from sennit.errors import Error
 
-__all__ = ["Error", "__version__"]
+__all__ = ["Error", "Group", "Store", "Work", "__version__"]
 __version__ = version("sennit")
+
+if TYPE_CHECKING:
+    from sennit._core import Work
+    from sennit._group import Group
+else:
+    # Every `import torch` imports this package, and should not load the library.
+    def __getattr__(name: str) -> object:
+        if name not in ("Group", "Work"):
+            raise AttributeError(f"module 'sennit' has no attribute {name!r}")
+        return getattr(import_module("sennit._group"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

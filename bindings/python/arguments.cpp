@@ -1,0 +1,99 @@
+#include "arguments.hpp"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+namespace sennit::python {
+namespace {
+
+bool is_aligned(const Array& array) {
+  const std::size_t alignment = std::min(size_of(array.dtype), alignof(double));
+  return reinterpret_cast<std::uintptr_t>(array.memory.data) % alignment == 0;
+}
+
+[[noreturn]] void object_to(const char* complaint) {
+  throw Error(Cause::invalid_argument, complaint);
+}
+
+}  // namespace
+
+Buffer Arguments::add(nb::handle object, const char* role, Use use) try {
+  return admit(object, use);
+} catch (const Error& error) {
+  const std::string_view what = error.what();
+  const std::string_view complaint = what.substr(what.find(' '));  // after "sennit:"
+  throw Error(error.cause(), std::string(call_).append(": the ").append(role).append(complaint));
+}
+
+Buffer Arguments::admit(nb::handle object, Use use) {
+  Entry entry{Array(object), use};
+  const Array& array = entry.array;
+  if (use != Use::read && !array.is_writable) object_to("is read-only, but this call writes it");
+  if (use != Use::read && array.memory.repeats_items()) {
+    object_to("has elements that share memory, as after broadcasting, but this call writes it");
+  }
+  if (reduces_ && array.dtype == DType::byte) {
+    object_to("can be moved but not reduced: its type is no known number in native byte order");
+  }
+  if (array.device != kHost && !array.memory.is_dense()) {
+    const nb::object dense = nb::module_::import_("sennit._arrays").attr("dense_copy")(object);
+    entry.array = Array(dense);
+    if (!array.memory.is_dense()) object_to("is on a GPU and not contiguous. Pass a dense copy.");
+    if (use != Use::read) device_copies_.emplace_back(nb::borrow(object), dense);
+  }
+  Buffer buffer(array.memory.data, array.memory.bytes() / size_of(array.dtype), array.dtype,
+                array.device);
+  if (array.device == kHost && !(array.memory.is_dense() && is_aligned(array))) {
+    entry.host_copy.reset(new std::byte[array.memory.bytes()]);
+    buffer.data = entry.host_copy.get();
+    has_host_copies_ = true;
+  }
+  entries_.push_back(std::move(entry));
+  return buffer;
+}
+
+Pieces Arguments::add_parts(nb::handle object, const char* role, Use use) {
+  Pieces pieces;
+  if (!nb::isinstance<nb::list>(object) && !nb::isinstance<nb::tuple>(object)) {
+    pieces.whole = add(object, role, use);
+    return pieces;
+  }
+  for (const nb::handle part : nb::tuple(object)) {
+    const std::string name = role + ("'s part " + std::to_string(pieces.list.size()));
+    pieces.const_list.emplace_back(pieces.list.emplace_back(add(part, name.c_str(), use)));
+  }
+  if (pieces.list.empty()) {
+    throw Error(Cause::invalid_argument, std::string(call_) + ": the " + role + " has no parts");
+  }
+  return pieces;
+}
+
+void Arguments::pack() const {
+  for (const Entry& entry : entries_) {
+    if (entry.host_copy && entry.use != Use::write) entry.array.memory.pack(entry.host_copy.get());
+  }
+}
+
+void Arguments::unpack() {
+  if (!has_host_copies_) return;
+  std::call_once(unpacked_, [this] {
+    for (const Entry& entry : entries_) {
+      if (entry.host_copy && entry.use != Use::read)
+        entry.array.memory.unpack(entry.host_copy.get());
+    }
+  });
+}
+
+void Arguments::copy_back() {
+  for (const auto& [output, dense] : std::exchange(device_copies_, {})) {
+    nb::module_::import_("sennit._arrays").attr("copy_back")(output, dense);
+  }
+}
+
+std::span<const std::int64_t> Arguments::shape() const {
+  if (entries_.empty()) return {};
+  return entries_.front().array.shape;
+}
+
+}  // namespace sennit::python

@@ -1,0 +1,66 @@
+// The arrays of one call, as the dense buffers that the core takes.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "array.hpp"
+
+namespace sennit::python {
+
+enum class Use : std::uint8_t { read, write, update };
+
+// One array to be cut into a part for each rank, or a list of them.
+struct Pieces {
+  [[nodiscard]] Parts as_output() const { return list.empty() ? Parts(whole) : Parts(list); }
+  [[nodiscard]] ConstParts as_input() const {
+    return list.empty() ? ConstParts(whole) : ConstParts(const_list);
+  }
+
+  Buffer whole;
+  std::vector<Buffer> list;
+  std::vector<ConstBuffer> const_list;
+};
+
+// An array that is not dense and aligned is stood in for by a copy: ours in host memory, and one
+// that the array's own library makes on a GPU. Functions need the GIL unless they say otherwise.
+class Arguments {
+ public:
+  // `call` starts the messages of refusals.
+  explicit Arguments(const char* call, bool reduces = false) : call_(call), reduces_(reduces) {}
+
+  Buffer add(nb::handle object, const char* role, Use use);
+  Pieces add_parts(nb::handle object, const char* role, Use use);
+
+  // These three do not need the GIL.
+  [[nodiscard]] bool has_host_copies() const { return has_host_copies_; }
+  void pack() const;
+  // Writes the outputs. A second call does nothing.
+  void unpack();
+
+  // The same for outputs on a GPU.
+  void copy_back();
+
+  // Of the first array.
+  [[nodiscard]] std::span<const std::int64_t> shape() const;
+
+ private:
+  struct Entry {
+    Array array;
+    Use use;
+    std::unique_ptr<std::byte[]> host_copy{};  // NOLINT(*-c-arrays): left uninitialised
+  };
+
+  Buffer admit(nb::handle object, Use use);
+
+  const char* call_;
+  bool reduces_;
+  bool has_host_copies_ = false;
+  std::once_flag unpacked_;
+  std::vector<Entry> entries_;
+  std::vector<std::pair<nb::object, nb::object>> device_copies_;  // each after its output
+};
+
+}  // namespace sennit::python

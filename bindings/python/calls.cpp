@@ -1,0 +1,109 @@
+#include "calls.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace sennit::python {
+
+std::chrono::milliseconds timeout_from(double seconds) {
+  if (std::isnan(seconds) || seconds < 0) {
+    throw Error(Cause::invalid_argument, "a timeout must be a number of seconds, and not negative");
+  }
+  constexpr double kCentury = 100 * 365 * 86400.0;
+  const std::chrono::duration<double> bounded(std::min(seconds, kCentury));
+  return std::chrono::ceil<std::chrono::milliseconds>(bounded);
+}
+
+Pending::~Pending() {
+  if (!arguments_) return;
+  try {
+    without_gil([this] {
+      // Dropping a Work does not cancel its call, so its outputs are still owed.
+      if (arguments_->has_host_copies()) {
+        work_.then([arguments = arguments_](const std::exception_ptr& error) {
+          if (!error) arguments->unpack();
+        });
+      }
+      work_ = {};
+    });
+  } catch (const std::exception&) {
+    return;  // in a forked child, where the call is the parent's
+  }
+}
+
+bool Pending::done() {
+  if (!work_.done()) return false;
+  if (!work_.error()) deliver();
+  return true;
+}
+
+void Pending::wait(std::optional<double> timeout) {
+  const auto limit = timeout ? timeout_from(*timeout) : std::chrono::milliseconds::max();
+  if (work_.done()) {
+    work_.wait();
+  } else {
+    without_gil([&] { work_.wait(limit); });
+  }
+  deliver();
+}
+
+std::optional<int> Pending::source() {
+  if (!done() || work_.source() < 0) return std::nullopt;
+  return work_.source();
+}
+
+void Pending::deliver() {
+  if (!arguments_) return;
+  if (arguments_->has_host_copies()) without_gil([this] { arguments_->unpack(); });
+  arguments_->copy_back();
+}
+
+Caller::Caller(const std::function<Group()>& join) {
+  const auto close = [](const Group* group) {
+    if (PyGILState_GetThisThreadState() == nullptr || PyGILState_Check() == 0) return delete group;
+    without_gil([group] { delete group; });
+  };
+  without_gil([&] { group_.reset(new Group(join()), close); });
+}
+
+Pending Caller::collective(std::shared_ptr<Arguments> arguments, bool async, Call call) {
+  const bool may_start_later = async || posted_ != ended_;
+  const std::uint64_t earlier = posted_;
+  if (async) ++posted_;
+  Pending pending = may_start_later && arguments->has_host_copies()
+                        ? in_turn(std::move(arguments), async, std::move(call))
+                        : at_once(std::move(arguments), async, call);
+  if (!async) ended_ = earlier;
+  return pending;
+}
+
+// An earlier call may yet write what this one reads, so the copying must wait for its turn too.
+Pending Caller::in_turn(std::shared_ptr<Arguments> arguments, bool async, Call call) {
+  Work work;
+  without_gil([&] {
+    work = group_->enqueue([group = group_, arguments, call = std::move(call)] {
+      arguments->pack();
+      call(*group, {.shape = arguments->shape()});
+      arguments->unpack();
+    });
+  });
+  Pending pending(std::move(work), std::move(arguments), group_);
+  if (!async) pending.wait(std::nullopt);
+  return pending;
+}
+
+Pending Caller::at_once(std::shared_ptr<Arguments> arguments, bool async, const Call& call) {
+  CallOptions options{.async = async, .shape = arguments->shape()};
+  if (async) options.keep_alive = arguments;
+  Work work;
+  without_gil([&] {
+    arguments->pack();
+    work = call(*group_, options);
+    if (!async) arguments->unpack();
+  });
+  if (async) return Pending(std::move(work), std::move(arguments), group_);
+  arguments->copy_back();
+  return Pending(std::move(work));
+}
+
+}  // namespace sennit::python

@@ -1,0 +1,108 @@
+#include "interpreter.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <thread>
+
+namespace sennit::python {
+namespace {
+
+// Once Python is finalizing, it ends any other thread that asks for the GIL, and inside C++ that
+// aborts the process. So none asks after `exiting` is set, and the exit waits for those that have.
+std::atomic<bool> exiting = false;
+std::atomic<int> asking = 0;
+
+// What throw_through_core() was last given on this thread. An owned reference.
+thread_local PyObject* raised = nullptr;
+
+bool on_main_thread() { return syscall(SYS_gettid) == getpid(); }
+
+template <class Take>
+bool take_gil(Take take) {
+  ++asking;
+  const bool is_safe = !exiting || on_main_thread();
+  if (is_safe) take();
+  --asking;
+  return is_safe;
+}
+
+std::string utf8(nb::handle text) {
+  const nb::bytes bytes(text.attr("encode")("utf-8", "backslashreplace"));
+  return {bytes.c_str(), bytes.size()};
+}
+
+void check_interrupt() {
+  // Python runs signal handlers on the main thread alone, so the others need not queue for the GIL.
+  if (!on_main_thread()) return;
+  const Visit visit;
+  if (PyErr_CheckSignals() != 0) throw_through_core(nb::python_error());
+}
+
+// Runs no bytecode, which would let a signal handler raise here.
+std::string call_site() {
+  if (PyGILState_GetThisThreadState() == nullptr) return {};
+  const Visit visit;
+  if (!visit) return {};
+  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  for (; frame.is_valid() && !frame.is_none(); frame = frame.attr("f_back")) {
+    const std::string module = utf8(nb::str(frame.attr("f_globals").attr("get")("__name__")));
+    if (module.starts_with("sennit.")) continue;
+    return utf8(
+        nb::str("{}:{}").format(frame.attr("f_code").attr("co_filename"), frame.attr("f_lineno")));
+  }
+  return {};
+}
+
+}  // namespace
+
+void set_python_error(const Error& error) {
+  const nb::object type = nb::module_::import_("sennit.errors").attr("Error");
+  const std::string_view cause = name(error.cause());
+  nb::list ranks;
+  for (const int rank : error.ranks()) ranks.append(rank);
+  const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
+  PyErr_SetObject(type.ptr(), type(message, nb::str(cause.data(), cause.size()), ranks).ptr());
+}
+
+WaitHooks python_hooks() { return {.check_interrupt = check_interrupt, .call_site = call_site}; }
+
+void throw_through_core(const nb::python_error& error) {
+  Py_XDECREF(std::exchange(raised, error.value().inc_ref().ptr()));
+  throw std::runtime_error(utf8(error.type().attr("__name__")) + " was raised");
+}
+
+void return_to_python(PyThreadState* thread, const std::exception_ptr& error) {
+  // Closing the groups at exit wakes the daemon threads that wait in them. They stay here.
+  while (!take_gil([thread] { PyEval_RestoreThread(thread); })) pause();
+  const nb::object original = nb::steal(std::exchange(raised, nullptr));
+  if (!error) return;
+  if (!original.is_valid()) std::rethrow_exception(error);
+  PyErr_SetObject(original.type().ptr(), original.ptr());
+  throw nb::python_error();
+}
+
+Visit::Visit() {
+  admitted_ = take_gil([this] { state_ = PyGILState_Ensure(); });
+}
+
+Visit::~Visit() {
+  if (admitted_) PyGILState_Release(state_);
+}
+
+void prepare_for_exit() {
+  exiting = true;
+  without_gil([] {
+    close_all_groups();
+    while (asking != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  });
+}
+
+void forget_other_threads() { asking = 0; }
+
+}  // namespace sennit::python

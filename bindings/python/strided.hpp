@@ -1,0 +1,33 @@
+// Memory with any strides, and copying it to and from row-major order.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace sennit::python {
+
+struct Strided {
+  struct Axis {
+    std::int64_t extent;
+    std::int64_t stride;  // in bytes
+  };
+
+  // Adds the next axis inwards, merged with the last where it continues it.
+  void add_axis(std::int64_t extent, std::int64_t stride);
+
+  [[nodiscard]] std::size_t bytes() const { return items * item_size; }
+  [[nodiscard]] bool is_dense() const;
+  // Whether an axis has a stride of zero, as after broadcasting.
+  [[nodiscard]] bool repeats_items() const;
+
+  void pack(std::byte* dense) const;
+  void unpack(std::byte* dense) const;
+
+  std::byte* data = nullptr;
+  std::size_t item_size = 1;
+  std::size_t items = 1;
+  std::vector<Axis> axes;  // outermost first, without those of extent one
+};
+
+}  // namespace sennit::python

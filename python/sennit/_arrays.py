@@ -1,0 +1,55 @@
+"""What the native module needs from an array's own library, where it offers no plain buffer."""
+
+from typing import Any
+
+# In DLPack's numbering.
+_CUDA_MEMORY = (2, 13)
+_LEGACY_DEFAULT_STREAM = 1
+
+
+def export(array: Any) -> object:
+    """A DLPack capsule, or else a buffer and the name of its true dtype.
+
+    Raises:
+        BufferError: With a message that completes "the input ...".
+    """
+    if hasattr(array, "__array_interface__") and hasattr(array, "view"):
+        # NumPy has no buffer format for dates, or for the bfloat16 and float8 of ml_dtypes.
+        if array.dtype.hasobject:
+            raise BufferError("holds Python objects or pointers, not plain data")
+        return array.view(f"V{array.dtype.itemsize}"), array.dtype.name
+    if not hasattr(array, "__dlpack__"):
+        what = "None" if array is None else f"a {type(array).__name__}"
+        raise BufferError(f"is {what}, but must be an array with DLPack or the buffer protocol")
+    try:
+        return _capsule(_detached(array))
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise BufferError(f"does not share its memory: {error}") from None
+
+
+def dense_copy(array: Any) -> object:
+    """A row-major copy of a GPU array, or the array itself if its library has no known way."""
+    if hasattr(array, "contiguous"):
+        return _detached(array).contiguous()
+    return array.copy(order="C") if hasattr(array, "copy") else array
+
+
+def copy_back(array: Any, dense: object) -> None:
+    _detached(array)[...] = dense
+
+
+def _detached(array: Any) -> Any:
+    return array.detach() if getattr(array, "requires_grad", False) else array
+
+
+def _capsule(array: Any) -> object:
+    # torch exports such a view as if it were not negated.
+    if hasattr(array, "is_neg") and array.is_neg():
+        raise BufferError("it is negated lazily. Pass the result of resolve_neg().")
+    # The library makes that stream, on which the call starts, wait for the array's pending work.
+    on_gpu = array.__dlpack_device__()[0] in _CUDA_MEMORY
+    stream = {"stream": _LEGACY_DEFAULT_STREAM} if on_gpu else {}
+    try:
+        return array.__dlpack__(max_version=(1, 0), **stream)
+    except TypeError:
+        return array.__dlpack__(**stream)

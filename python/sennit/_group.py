@@ -1,0 +1,184 @@
+"""Groups that need no torch, for NumPy arrays and anything with DLPack or the buffer protocol."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Literal, Protocol, TypeAlias
+
+from sennit import _core
+from sennit._core import Work
+from sennit._store import GroupStore, Store
+
+
+class _HasDLPack(Protocol):
+    def __dlpack_device__(self) -> object: ...
+
+
+class _HasBuffer(Protocol):
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+
+Array: TypeAlias = _HasDLPack | _HasBuffer
+Parts: TypeAlias = Array | Sequence[Array]
+Op: TypeAlias = Literal["sum", "product", "min", "max", "avg", "premul_sum", "band", "bor", "bxor"]
+
+_TIMEOUT = 1800.0
+
+
+class Group:
+    """This process's membership of a group of ranks.
+
+    Every member must make the same collective calls in the same order. A call reads its arrays in
+    row-major order, whatever their strides, and writes only its outputs. Where it takes a part for
+    each rank, that is one array to be cut into equal parts, or a list of arrays.
+
+    Every call returns a Work. With `async_op` it returns at once, and its arrays must be left alone
+    until the Work is done.
+    """
+
+    __slots__ = ("__weakref__", "_core", "_name", "_timeout")
+
+    def __init__(
+        self, store: Store, rank: int, size: int, *, name: str = "world", timeout: float = _TIMEOUT
+    ) -> None:
+        """Joins the `size` ranks that meet through `store`, and returns when all have.
+
+        Args:
+            name: Appears in messages. Groups that are made at the same time need different names.
+            timeout: The seconds for which joining, or a call, may go without progress.
+        """
+        self._core = _core.Group.from_store(GroupStore(store, name), rank, size, name, timeout)
+        self._name, self._timeout = name, timeout
+
+    @classmethod
+    def from_environment(cls, *, name: str = "world", timeout: float = _TIMEOUT) -> Group:
+        """Joins the job that torchrun, mpirun or srun started."""
+        return cls._of(_core.Group.from_environment(name, timeout), name, timeout)
+
+    @classmethod
+    def from_address(
+        cls, address: str, rank: int, size: int, *, name: str = "world", timeout: float = _TIMEOUT
+    ) -> Group:
+        """Joins the ranks that meet at "tcp://host:port" of rank 0, or at "file://directory"."""
+        core = _core.Group.from_address(os.fsencode(address), rank, size, name, timeout)
+        return cls._of(core, name, timeout)
+
+    @classmethod
+    def _of(cls, core: _core.Group, name: str, timeout: float) -> Group:
+        group = cls.__new__(cls)
+        group._core, group._name, group._timeout = core, name, timeout
+        return group
+
+    @property
+    def rank(self) -> int:
+        """This member's number, from 0."""
+        return self._core.rank
+
+    @property
+    def size(self) -> int:
+        """The number of members."""
+        return self._core.size
+
+    def all_reduce(
+        self, data: Array, op: Op = "sum", *, factor: float = 1.0, async_op: bool = False
+    ) -> Work:
+        """Replaces `data` with its reduction over all ranks. `factor` goes with "premul_sum"."""
+        return self._core.all_reduce(data, op, factor, async_op)
+
+    def reduce(
+        self, data: Array, root: int, op: Op = "sum", *, factor: float = 1.0, async_op: bool = False
+    ) -> Work:
+        """Replaces the root's `data` with the reduction over all ranks."""
+        return self._core.reduce(data, root, op, factor, async_op)
+
+    def reduce_scatter(
+        self,
+        input: Parts,
+        output: Array,
+        op: Op = "sum",
+        *,
+        factor: float = 1.0,
+        async_op: bool = False,
+    ) -> Work:
+        """Gives each rank the reduction of its own part of every rank's `input`."""
+        return self._core.reduce_scatter(input, output, op, factor, async_op)
+
+    def broadcast(self, data: Array, root: int, *, async_op: bool = False) -> Work:
+        """Copies the root's `data` to every other rank's."""
+        return self._core.broadcast(data, root, async_op)
+
+    def all_gather(self, input: Array, output: Parts, *, async_op: bool = False) -> Work:
+        """Copies each rank's `input` to its part of every rank's `output`."""
+        return self._core.all_gather(input, output, async_op)
+
+    def gather(
+        self, input: Array, output: Parts | None, root: int, *, async_op: bool = False
+    ) -> Work:
+        """Copies each rank's `input` to its part of the root's `output`. Others may pass None."""
+        return self._core.gather(input, output, root, async_op)
+
+    def scatter(
+        self, input: Parts | None, output: Array, root: int, *, async_op: bool = False
+    ) -> Work:
+        """Copies each part of the root's `input` to that rank's `output`. Others may pass None."""
+        return self._core.scatter(input, output, root, async_op)
+
+    def all_to_all(self, input: Parts, output: Parts, *, async_op: bool = False) -> Work:
+        """Copies part j of rank i's `input` to part i of rank j's `output`."""
+        return self._core.all_to_all(input, output, async_op)
+
+    def barrier(self, *, async_op: bool = False) -> Work:
+        """Ends once every rank has called it."""
+        return self._core.barrier(async_op)
+
+    def send(self, data: Array, destination: int, *, tag: int = 0, async_op: bool = False) -> Work:
+        """Sends `data` to the `recv` with the same tag, dtype and number of elements."""
+        return self._core.send(data, destination, tag, async_op)
+
+    def recv(
+        self, data: Array, source: int | None = None, *, tag: int = 0, async_op: bool = False
+    ) -> Work:
+        """Receives into `data`. Without a source it takes any, and the Work says which."""
+        return self._core.recv(data, source, tag, async_op)
+
+    def split(self, color: int, key: int = 0, *, name: str | None = None) -> Group:
+        """The group of the members that give the same `color`, ranked by `key` and then as here.
+
+        Every member calls this.
+        """
+        choices = array("q", [0, 0] * self.size)
+        self.all_gather(array("q", [color, key]), choices)
+        ranks = [rank for rank in range(self.size) if choices[2 * rank] == color]
+        ranks.sort(key=lambda rank: choices[2 * rank + 1])
+        return self.subgroup(ranks, name=name or f"{self._name}/{int(color)}")
+
+    def subgroup(self, ranks: Iterable[int], *, name: str | None = None) -> Group:
+        """The group of these members, ranked in the order given. Exactly they call this.
+
+        It works after this group has failed or been closed, so survivors can carry on.
+        """
+        name = name or f"{self._name}/subgroup"
+        return self._of(self._core.subgroup(list(ranks), name, self._timeout), name, self._timeout)
+
+    def close(self) -> None:
+        """Gives pending calls a few seconds to finish, then leaves the group. Safe to repeat."""
+        self._core.close()
+
+    def abort(self) -> None:
+        """Fails the group on every member, and leaves it at once."""
+        self._core.abort()
+
+    def __enter__(self) -> Group:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Closes the group, or aborts it if an exception other than SystemExit ends the block."""
+        if kind is None or issubclass(kind, SystemExit):
+            self.close()
+        else:
+            self.abort()
+
+    def __repr__(self) -> str:
+        return f"<sennit.Group {self._name!r}: rank {self.rank} of {self.size}>"
