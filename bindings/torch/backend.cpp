@@ -17,16 +17,10 @@ namespace {
 // torch.distributed's SHRINK_ABORT.
 constexpr int kShrinkAbort = 1;
 
-GroupOptions group_options(const Identity& identity, std::size_t size) {
-  // Spelled out for the world too, or one that was shrunk would keep its members' old numbers.
-  std::vector<int> global_ranks = identity.global_ranks;
-  if (global_ranks.empty()) {
-    global_ranks.resize(size);
-    std::iota(global_ranks.begin(), global_ranks.end(), 0);
-  }
+GroupOptions group_options(const Identity& identity) {
   return {.name = identity.name,
           .timeout = identity.timeout,
-          .global_ranks = std::move(global_ranks),
+          .global_ranks = identity.global_ranks,
           .hooks = python_hooks()};
 }
 
@@ -37,7 +31,7 @@ c10::intrusive_ptr<Backend> Backend::join(c10d::Store& store, int rank, int size
   const WithoutGil released;
   return with_python_errors([&] {
     TorchStore meeting_place(store);
-    Group group(meeting_place, rank, size, group_options(identity, size));
+    Group group(meeting_place, rank, size, group_options(identity));
     return c10::make_intrusive<Backend>(std::move(group), std::move(identity));
   });
 }
@@ -76,9 +70,15 @@ void Backend::setTimeout(std::chrono::milliseconds timeout) {
 }
 
 Backend::BackendPtr Backend::subgroup(const std::vector<int>& ranks, Identity identity) {
+  GroupOptions options = group_options(identity);
+  // Spelled out for a shrunk world, whose members would otherwise keep their old numbers.
+  if (options.global_ranks.empty()) {
+    options.global_ranks.resize(ranks.size());
+    std::iota(options.global_ranks.begin(), options.global_ranks.end(), 0);
+  }
   const WithoutGil released;
   return with_python_errors([&] {
-    Group group = group_->subgroup(ranks, group_options(identity, ranks.size()));
+    Group group = group_->subgroup(ranks, options);
     return c10::make_intrusive<Backend>(std::move(group), std::move(identity));
   });
 }

@@ -330,6 +330,9 @@ def cells(collective, dtypes=(*KNOWN, *OPAQUE)):
         # An expanded tensor cannot be written, and these calls have no tensor that is only read.
         if layout == "expanded" and collective in (all_reduce, all_reduce_coalesced):
             continue
+        # A pair that has no meaning is refused before the layout is looked at.
+        if op and dtype not in OPERATORS[op][1] and layout != "contiguous":
+            continue
         if dtype in LAYOUTS[layout].dtypes:
             yield dtype, op, layout
 

@@ -17,15 +17,19 @@ UNSET = {"SENNIT_INTERFACES": "", "GLOO_SOCKET_IFNAME": "", "NCCL_SOCKET_IFNAME"
 SPAWN = f"""
 import runpy, sys, torch, torch.distributed as dist
 
-def be_rank(local_rank, host, url):
-    dist.init_process_group("sennit", url, world_size=4, rank=2 * host + local_rank)
+def train(rank, url):
+    dist.init_process_group("sennit", url, world_size=4, rank=rank)
     result = example["train"](dist.group.WORLD, 5)
     weights = torch.nn.utils.parameters_to_vector(result.model.parameters())
     print(f"accuracy {{result.accuracy:.1%}} weights {{hash(tuple(weights.tolist()))}}\\n", end="")
     dist.destroy_process_group()
 
+def be_rank(local_rank, host, urls):
+    for url in urls:
+        train(2 * host + local_rank, url)
+
 if __name__ == "__main__":
-    torch.multiprocessing.spawn(be_rank, (int(sys.argv[1]), sys.argv[2]), nprocs=2)
+    torch.multiprocessing.spawn(be_rank, (int(sys.argv[1]), sys.argv[2:]), nprocs=2)
 else:
     example = runpy.run_path({str(EXAMPLE)!r})
 """
@@ -74,13 +78,11 @@ def test_two_torchrun_commands(hosts):
     assert accuracy > 85
 
 
-@pytest.mark.parametrize("url", ["env://", f"tcp://{FIRST_HOST}:29501", "file://{}/store"])
-def test_spawn(hosts, url, tmp_path):
+def test_spawn_with_each_kind_of_address(hosts, tmp_path):
+    urls = ["env://", f"tcp://{FIRST_HOST}:29501", f"file://{tmp_path}/store"]
     (program := tmp_path / "spawn.py").write_text(SPAWN)
-    commands = [
-        [*on_host, program, str(index), url.format(tmp_path)] for index, on_host in enumerate(hosts)
-    ]
-    env = UNSET | ({"MASTER_ADDR": FIRST_HOST, "MASTER_PORT": "29502"} if url == "env://" else {})
+    commands = [[*on_host, program, str(index), *urls] for index, on_host in enumerate(hosts)]
+    env = UNSET | {"MASTER_ADDR": FIRST_HOST, "MASTER_PORT": "29502"}
     outputs = run_programs(*commands, env=env)
-    assert [accuracy > 85 for accuracy in accuracies(outputs)] == [True] * 4
+    assert [accuracy > 85 for accuracy in accuracies(outputs)] == [True] * 4 * len(urls)
     assert len(set(re.findall(r"weights (\S+)", "".join(outputs)))) == 1

@@ -10,8 +10,13 @@ import json
 import multiprocessing
 import os
 import sys
+import tempfile
 import unittest
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+# The suite spends most of its time asleep, polling.
+AT_ONCE = 3
 
 backend, world_size, report, *names = sys.argv[1:]
 os.environ |= {
@@ -50,9 +55,11 @@ def make_case():
     return Case
 
 
-def outcome(test):
+def outcome(name):
     result = unittest.TestResult()
-    unittest.TestSuite([test]).run(result)
+    # Some tests use fixed names in the temporary folder.
+    with tempfile.TemporaryDirectory(dir=Path(report).parent) as tempfile.tempdir:
+        unittest.TestSuite([case(name)]).run(result)
     for _, trace in result.errors + result.failures:
         return "failed", trace
     for _, reason in result.skipped:
@@ -62,4 +69,6 @@ def outcome(test):
 
 case = make_case()
 names = names or unittest.defaultTestLoader.getTestCaseNames(case)
-Path(report).write_text(json.dumps({name: outcome(case(name)) for name in names}, indent=1))
+with ProcessPoolExecutor(AT_ONCE, multiprocessing.get_context("fork")) as pool:
+    outcomes = dict(zip(names, pool.map(outcome, names), strict=True))
+Path(report).write_text(json.dumps(outcomes, indent=1))
