@@ -193,9 +193,7 @@ void Connector::continue_dial(Dial& dial) {
   }
   const Duration left = dial.began + kHandshakeTime - now;
   if (head_start > 0s && left > 0s) return dial.timer.fire_within(left);
-  DialFailure failure = DialFailure::of(dial.peer, self_, dial.attempts);
-  failure.since = dial.began;
-  record_failure(dial.key, std::move(failure));
+  record_failure(dial.key, DialFailure::of(dial.peer, self_, dial.attempts));
 }
 
 void Connector::start_attempt(Dial& dial, std::size_t index) {
@@ -253,7 +251,6 @@ void Connector::advance(Caller& caller) {
 
 void Connector::record_failure(Key key, DialFailure failure) {
   if (const DialFailure* earlier = this->failure(key.first, key.second)) {
-    failure.since = earlier->since;
     failure.other_version = std::max(failure.other_version, earlier->other_version);
   }
   failures_[key] = {std::move(failure), Clock::now()};

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "base/clock.hpp"
 #include "connect/contact.hpp"
 
 namespace sennit {
@@ -33,7 +32,6 @@ struct DialFailure {
   bool process_gone = false;   // its host answered, and it is not there
   bool host_answered = false;  // something accepted a connection
   std::uint32_t other_version = 0;
-  Instant since{};  // when the rounds began to fail
 };
 
 // A line for each attempt, with what has become of it.

@@ -50,9 +50,10 @@ Descriptor listen_on_tcp(const std::vector<Address>& addresses, const Settings& 
     if (bind_and_listen(socket, address)) return socket;
     if (errno != EADDRINUSE || port == 0) throw_system_error("listen on a TCP port");
   }
-  throw Error(Cause::system,
-              concat("every port of SENNIT_PORTS=", settings.first_port, '-', settings.last_port,
-                     " is in use. The range needs one port for each rank on this host."));
+  throw Error(
+      Cause::system,
+      concat("every port of SENNIT_PORTS=", settings.first_port, '-', settings.last_port,
+             " is in use. The range needs one port for each rank on this host, and one to spare."));
 }
 
 Listener::Listener(EventLoop& loop, Descriptor socket, const Log& log,

@@ -10,12 +10,15 @@ namespace {
 using Message = RendezvousMessage;
 
 constexpr std::chrono::milliseconds kPollTime = 50ms;
-constexpr Duration kLongestReadInterval = 1s;
+constexpr Duration kLongestPause = 1s;
 
 // After a failure, neighbours that are about to arrive get this long, so that they hear the cause.
 constexpr Duration kLingerTime = 500ms;
 // After the timeout, neighbours get this long to show that they are not the ones holding it up.
 constexpr Duration kAnswerTime = 1s;
+// A store usually breaks because its rank has finished joining, or has failed. This is time to
+// finish without it, or to hear the real cause.
+constexpr Duration kBrokenStoreGrace = 1s;
 
 // A key's value starts with these two in every version, and goes on with the rest of an Entry.
 struct Heading {
@@ -25,14 +28,19 @@ struct Heading {
 };
 
 struct Entry {
-  static auto fields(auto& self) { return std::tie(self.heading, self.unreached); }
+  static auto fields(auto& self) { return std::tie(self.heading, self.size, self.unreached); }
   Heading heading;
+  std::int32_t size = 0;
   // The nonces of neighbours that the writer has failed to dial. Finding its own here tells a
   // member that the key is current, and that neither end can reach the other.
   std::vector<std::uint64_t> unreached;
 };
 
 std::string key_of(int rank) { return concat("sennit/", rank); }
+
+Message::Failed account_of(const Error& error) {
+  return {error.cause(), message_of(error), error.ranks()};
+}
 
 }  // namespace
 
@@ -44,9 +52,9 @@ Lobby::Lobby(Engine& engine, Connector& connector, const Settings& settings)
 void Lobby::on_message(ProcessId from, std::string_view bytes) {
   auto message = decode<Message>(bytes);
   if (!message) throw_malformed("a malformed message");
-  if (const auto* expired = std::get_if<Message::Expired>(&message->body)) {
+  if (std::holds_alternative<Message::Expired>(message->body)) {
     connector_.send(from, Topic::rendezvous,
-                    encode(Message{expired->reply_to, 0, Message::Present{}}));
+                    encode(Message{message->from_nonce, message->to_nonce, 0, Message::Present{}}));
   }
   if (const auto entry = joining_.find(message->to_nonce); entry != joining_.end()) {
     entry->second->receive(from, std::move(*message));
@@ -57,7 +65,7 @@ void Lobby::on_message(ProcessId from, std::string_view bytes) {
 void Lobby::on_wire(ProcessId peer) {
   for (const auto& [nonce, rendezvous] : joining_) {
     for (auto& [rank, edge] : rendezvous->edges_) {
-      if (edge.claimed && edge.claimed->contact.id == peer) rendezvous->greet(rank, edge);
+      if (edge.claimed && edge.claimed->contact.id == peer) rendezvous->greet(edge);
     }
   }
 }
@@ -65,98 +73,100 @@ void Lobby::on_wire(ProcessId peer) {
 void Lobby::on_lost(ProcessId peer) {
   for (const auto& [nonce, rendezvous] : joining_) {
     for (auto& [rank, edge] : rendezvous->edges_) {
-      edge.lost |= edge.confirmed && rendezvous->roster_[rank].contact.id == peer;
+      if (!edge.claimed || edge.claimed->contact.id != peer) continue;
+      edge.lost = edge.confirmed;
+      edge.greeted = 0;
     }
     rendezvous->changed_.notify_all();
   }
 }
 
-Rendezvous::Rendezvous(Lobby& lobby, Roster& roster, Options options)
+Rendezvous::Rendezvous(Lobby& lobby, Roster& roster, void (*check_interrupt)())
     : lobby_(lobby),
       connector_(lobby.connector_),
       roster_(roster),
-      options_(options),
+      check_interrupt_(check_interrupt),
       next_warning_(lobby.settings_.warn_after) {
-  for (int distance = 1; distance < roster.size(); distance *= 2) {
-    edges_[roster.ahead(distance)];
-    edges_[roster.ahead(-distance)];
-  }
-  lobby.joining_[roster[roster.rank].nonce] = this;
+  for (const int rank : roster.neighbours_of(roster.rank)) edges_[rank];
+  lobby.joining_[own().nonce] = this;
 }
 
-Rendezvous::~Rendezvous() { lobby_.joining_.erase(roster_[roster_.rank].nonce); }
+Rendezvous::~Rendezvous() { lobby_.joining_.erase(own().nonce); }
 
 void Rendezvous::join(Store& store) {
   if (!edges_.empty()) publish(store);
   run(&store);
 }
 
-void Rendezvous::join(const std::vector<Card>& known) {
-  cards_are_current_ = true;
-  for (auto& [rank, edge] : edges_) {
-    edge.claimed = known[static_cast<std::size_t>(rank)];
-    greet(rank, edge);
-  }
+void Rendezvous::join(std::span<const Card> known) {
+  known_ = known;
+  for (auto& [rank, edge] : edges_) edge.claimed = known[static_cast<std::size_t>(rank)];
   run(nullptr);
 }
 
 void Rendezvous::run(Store* store) {
-  TurnLock& lock = lobby_.engine_.lock();
+  const auto is_settled = [](const auto& entry) { return entry.second.is_settled(); };
+  const auto lacks_key = [](const auto& entry) {
+    return !entry.second.claimed && !entry.second.is_settled();
+  };
+  std::exception_ptr store_error;
+  Instant give_up_at = began_ + kForever;
   Instant next_interrupt_check = began_ + kPollTime;
-  while (gathered_ < roster_.size()) {
-    if (store != nullptr) read_keys(*store);
-    for (auto& [rank, edge] : edges_) examine(rank, edge);
-    if (gathered_ == roster_.size()) return;
-    check_time();
-    if (error_ && (unconfirmed().empty() || Clock::now() - failed_at_ > kLingerTime)) {
-      throw Error(*error_);
+  while (true) {
+    try {
+      if (store != nullptr) read_keys(*store);
+    } catch (const std::exception&) {
+      store = nullptr;
+      store_error = std::current_exception();
+      give_up_at = Clock::now() + kBrokenStoreGrace;
     }
+    if (gathered_ == roster_.size()) return;
+    for (auto& [rank, edge] : edges_) examine(rank, edge);
+    check_time();
+    const bool has_all_edges = std::ranges::all_of(edges_, is_settled);
+    if (error_ && (has_all_edges || Clock::now() >= linger_until_)) throw Error(*error_);
+    if (!error_ && !has_all_edges && Clock::now() >= give_up_at)
+      std::rethrow_exception(store_error);
     // Waiting for a key to appear has taken its time in the store already.
-    const bool awaits_key = store != nullptr && std::ranges::any_of(edges_, [](const auto& entry) {
-                              return !entry.second.claimed && !entry.second.confirmed;
-                            });
-    changed_.wait(lock, awaits_key ? 1ms : kPollTime);
-    if (options_.check_interrupt != nullptr && Clock::now() > next_interrupt_check) {
-      const Unlocked unlocked(lock);
-      options_.check_interrupt();
+    const bool awaits_key = store != nullptr && std::ranges::any_of(edges_, lacks_key);
+    changed_.wait(lobby_.engine_.lock(), awaits_key ? 1ms : kPollTime);
+    if (check_interrupt_ != nullptr && Clock::now() > next_interrupt_check) {
+      check_interrupt();
       next_interrupt_check = Clock::now() + kPollTime;
     }
   }
 }
 
+void Rendezvous::check_interrupt() try {
+  const Unlocked unlocked(lobby_.engine_.lock());
+  check_interrupt_();
+} catch (...) {
+  abandon(interruption());
+  throw;
+}
+
+Error Rendezvous::interruption() const {
+  const int rank = roster_.global(roster_.rank);
+  return {Cause::interrupted,
+          concat("rank ", rank, " (", own().contact.whereabouts(),
+                 ") was interrupted while joining group ", in_quotes(roster_.name)),
+          {rank}};
+}
+
 void Rendezvous::publish(Store& store) {
-  const Card& own = roster_[roster_.rank];
-  const std::string value = encode(Entry{{own.contact, own.nonce}, unreached_});
+  const std::string value = encode(Entry{{own().contact, own().nonce}, roster_.size(), unreached_});
   const Unlocked unlocked(lobby_.engine_.lock());
   store.set(key_of(roster_.rank), value);
 }
 
-void Rendezvous::read_keys(Store& store) try {
+void Rendezvous::read_keys(Store& store) {
   std::vector<std::uint64_t> unreached;
   auto patience = kPollTime;
   for (auto& [rank, edge] : edges_) {
-    if (!edge.confirmed && Clock::now() >= edge.next_read) {
-      std::optional<std::string> value;
-      {
-        const Unlocked unlocked(lobby_.engine_.lock());
-        value = store.get(key_of(rank), patience);
-      }
+    if (!edge.is_settled() && Clock::now() >= edge.next_try) {
       // One wait a pass is enough. The other missing keys are looked at now and then, since their
       // writers, coming later, will read this member's key and dial.
-      const auto heading = value ? decode<Heading>(*value) : std::nullopt;
-      if (heading || patience == 0ms) {
-        edge.next_read = Clock::now() + edge.read_interval;
-        edge.read_interval = std::min(2 * edge.read_interval, kLongestReadInterval);
-      }
-      if (!heading) {
-        patience = 0ms;
-        continue;
-      }
-      const auto entry = decode<Entry>(*value);
-      edge.cannot_reach_us =
-          entry && std::ranges::count(entry->unreached, roster_[roster_.rank].nonce) > 0;
-      edge.claimed = Card{heading->contact, heading->nonce, 0, {}};
-      greet(rank, edge);
+      if (read_key(store, rank, patience) || std::exchange(patience, 0ms) == 0ms) edge.back_off();
     }
     if (!edge.confirmed && edge.claimed &&
         connector_.failure(edge.claimed->contact.id, Purpose::watch) != nullptr) {
@@ -167,28 +177,47 @@ void Rendezvous::read_keys(Store& store) try {
     unreached_ = std::move(unreached);
     publish(store);
   }
-} catch (const std::exception&) {
-  // The store may go with a rank that has finished joining, by when it is no longer needed.
-  if (!unconfirmed().empty() && !error_) throw;
 }
 
-void Rendezvous::greet(int rank, Edge& edge) {
-  if (!edge.claimed || edge.greeted == edge.claimed->nonce) return;
+// Returns whether the key was there.
+bool Rendezvous::read_key(Store& store, int rank, std::chrono::milliseconds patience) {
+  std::optional<std::string> value;
+  {
+    const Unlocked unlocked(lobby_.engine_.lock());
+    value = store.get(key_of(rank), patience);
+  }
+  const auto heading = value ? decode<Heading>(*value) : std::nullopt;
+  Edge& edge = edges_[rank];
+  // Its Join may have come meanwhile, and is the better source.
+  if (!value || !heading || edge.is_settled()) return heading.has_value();
+  const Entry entry = decode<Entry>(*value).value_or(Entry{});
+  edge.cannot_reach_us = std::ranges::count(entry.unreached, own().nonce) > 0;
+  edge.claimed_size = entry.size;
+  edge.claimed = Card{heading->contact, heading->nonce, 0, {}};
+  greet(edge);
+  return true;
+}
+
+void Rendezvous::Edge::back_off() {
+  next_try = Clock::now() + pause;
+  pause = std::min(2 * pause, kLongestPause);
+}
+
+void Rendezvous::greet(Edge& edge) {
+  if (!edge.claimed || edge.greeted == edge.claimed->nonce || edge.knows_of_failure) return;
   const Card& peer = *edge.claimed;
-  if (edge.confirmed && peer.nonce != roster_[rank].nonce) return;
-  const Message join{peer.nonce, roster_.rank,
-                     Message::Join{roster_.size(), roster_[roster_.rank]}};
-  if (connector_.send(peer.contact.id, Topic::rendezvous, encode(join))) {
+  const bool sent =
+      error_ ? send(peer, account_of(*error_)) : send(peer, Message::Join{roster_.size(), own()});
+  if (sent) {
     edge.greeted = peer.nonce;
-  } else {
+  } else if (!edge.lost) {
     connector_.dial(peer.contact, Purpose::watch);
   }
 }
 
-void Rendezvous::send(int rank, decltype(Message::body) body) {
-  const Card& peer = roster_[rank];
-  connector_.send(peer.contact.id, Topic::rendezvous,
-                  encode(Message{peer.nonce, roster_.rank, std::move(body)}));
+bool Rendezvous::send(ProcessId to, std::uint64_t nonce, Message::Body body) {
+  return connector_.send(to, Topic::rendezvous,
+                         encode(Message{nonce, own().nonce, roster_.rank, std::move(body)}));
 }
 
 void Rendezvous::receive(ProcessId from, Message message) {
@@ -196,53 +225,53 @@ void Rendezvous::receive(ProcessId from, Message message) {
     for (auto& [rank, edge] : edges_) edge.present |= roster_[rank].contact.id == from;
     return;
   }
+  // One that takes the group to have another size may be no neighbour of this member.
+  Edge outsider;
+  Edge& edge = edges_.contains(message.rank) ? edges_[message.rank] : outsider;
+  // Another nonce is that of a member that is done with this attempt, and has begun its next.
+  if (edge.knows_of_failure ||
+      (edge.confirmed && message.from_nonce != roster_[message.rank].nonce))
+    return;
   auto* join = std::get_if<Message::Join>(&message.body);
-  const auto entry = edges_.find(message.rank);
-  const bool is_confirmed = entry != edges_.end() && entry->second.confirmed;
-  if (join != nullptr && join->size != roster_.size() && !is_confirmed) {
-    // Answered, so that it finds out too.
-    const Card& own = roster_[roster_.rank];
-    connector_.send(from, Topic::rendezvous,
-                    encode(Message{join->card.nonce, roster_.rank,
-                                   Message::Join{error_ ? join->size : roster_.size(), own}}));
-    return abandon(Error(
+  const auto* failed = std::get_if<Message::Failed>(&message.body);
+  const bool had_failed = error_.has_value();
+  if (failed != nullptr) abandon(Error(failed->cause, failed->message, failed->ranks));
+  if (join != nullptr && join->size != roster_.size()) {
+    abandon(Error(
         Cause::disagreement,
         concat("ranks disagree about the size of group ", in_quotes(roster_.name), "\n  rank ",
-               roster_.rank, ": ", roster_.size(), "\n  rank ", message.rank, ": ", join->size,
-               "     ", join->card.contact.whereabouts(), "\nEvery rank must give the same size."),
-        {roster_.rank, message.rank}));
+               roster_.rank, ": ", roster_.size(), "     ", own().contact.whereabouts(),
+               "\n  rank ", message.rank, ": ", join->size, "     ",
+               join->card.contact.whereabouts(), "\nEvery rank must give the same size."),
+        {std::min(roster_.rank, message.rank), std::max(roster_.rank, message.rank)}));
   }
-  if (entry == edges_.end()) return;
-  if (join != nullptr) {
-    // A second Join is from a member that has finished, and has begun its next group.
-    if (!is_confirmed) confirm(message.rank, entry->second, std::move(*join));
-  } else if (auto* cards = std::get_if<Message::Cards>(&message.body); cards && is_confirmed) {
-    const int distance = (roster_.rank - message.rank + roster_.size()) % roster_.size();
-    rounds_[distance] = std::move(cards->cards);
+  if (error_) {
+    edge.knows_of_failure = true;
+    if (failed == nullptr || !had_failed) send(from, message.from_nonce, account_of(*error_));
+  } else if (join != nullptr) {
+    if (&edge == &outsider || std::exchange(edge.confirmed, true)) return;
+    edge.claimed = roster_.cards[static_cast<std::size_t>(message.rank)] = std::move(join->card);
+    // An earlier Join of ours may have come before the peer was there to hear it.
+    edge.greeted = 0;
+    greet(edge);
     gather();
-  } else if (is_confirmed) {
+  } else if (auto* cards = std::get_if<Message::Cards>(&message.body); cards && edge.confirmed) {
+    rounds_[roster_.distance(message.rank, roster_.rank)] = std::move(cards->cards);
+    gather();
+  } else if (edge.confirmed) {
     expire();
   }
 }
 
-void Rendezvous::confirm(int rank, Edge& edge, Message::Join join) {
-  edge.confirmed = true;
-  edge.claimed = roster_.cards[static_cast<std::size_t>(rank)] = std::move(join.card);
-  // An earlier Join of ours may have come before the peer was there to hear it.
-  edge.greeted = 0;
-  greet(rank, edge);
-  gather();
-}
-
 void Rendezvous::gather() {
-  if (error_ || !unconfirmed().empty()) return;
+  if (!unconfirmed().empty()) return;
   while (gathered_ < roster_.size()) {
     const int distance = gathered_;
     const int count = std::min(distance, roster_.size() - distance);
     if (std::exchange(sent_up_to_, distance) < distance) {
-      Message::Cards own;
-      for (int back = 0; back < count; ++back) own.cards.push_back(roster_[roster_.ahead(-back)]);
-      send(roster_.ahead(distance), std::move(own));
+      Message::Cards held;
+      for (int back = 0; back < count; ++back) held.cards.push_back(roster_[roster_.ahead(-back)]);
+      send(roster_[roster_.ahead(distance)], std::move(held));
     }
     const auto round = rounds_.find(distance);
     if (round == rounds_.end()) return;
@@ -256,29 +285,39 @@ void Rendezvous::gather() {
 void Rendezvous::examine(int rank, Edge& edge) {
   if (!edge.claimed) return;
   const Contact& peer = edge.claimed->contact;
-  const std::string of_group = concat(" group ", in_quotes(roster_.name));
   const DialFailure* failure =
       edge.confirmed ? nullptr : connector_.failure(peer.id, Purpose::watch);
-  // A member that has finished joining has sent all its rounds, and may go.
-  const int distance = (roster_.rank - rank + roster_.size()) % roster_.size();
-  const bool owes_cards =
-      std::has_single_bit(static_cast<unsigned>(distance)) && !rounds_.contains(distance);
-  if ((edge.lost && owes_cards) || (cards_are_current_ && failure && failure->process_gone)) {
-    fail(Cause::dead, {rank}, "",
-         concat(" (", peer.whereabouts(), ") died while joining", of_group));
+  // A member that has finished joining has sent and received all its rounds, and may go.
+  const int behind = roster_.distance(rank, roster_.rank);
+  const int ahead = roster_.distance(roster_.rank, rank);
+  const bool cannot_have_finished =
+      (std::has_single_bit(static_cast<unsigned>(behind)) && !rounds_.contains(behind)) ||
+      (std::has_single_bit(static_cast<unsigned>(ahead)) && sent_up_to_ < ahead);
+  if (edge.lost && cannot_have_finished) {
+    fail(Cause::dead, {rank}, concat("died while joining group ", in_quotes(roster_.name)));
   } else if (failure != nullptr && failure->other_version != 0) {
-    fail(Cause::incompatible, {rank}, "",
-         concat(" (", peer.whereabouts(), ") speaks version ", failure->other_version,
-                " of Sennit's protocol, and this process version ", kProtocolVersion,
-                ". Install the same release of Sennit on every host."));
+    fail(Cause::incompatible, {rank},
+         concat("speaks version ", failure->other_version,
+                " of Sennit's protocol, and its neighbour version ", kProtocolVersion,
+                "\nInstall the same release of Sennit on every host."));
   } else if (failure != nullptr && edge.cannot_reach_us &&
              std::ranges::count(unreached_, edge.claimed->nonce) > 0) {
-    fail(Cause::unreachable, {rank}, "cannot reach ",
-         concat(" (", peer.whereabouts(), ") to form", of_group, failure->report));
-  } else if (cards_are_current_ && Clock::now() >= edge.next_read) {
-    edge.next_read = Clock::now() + edge.read_interval;
-    if (connector_.wire(peer.id) == nullptr) edge.greeted = 0;
-    if (!edge.confirmed) greet(rank, edge);
+    fail(Cause::unreachable, {rank},
+         concat("cannot be reached from host ", printable(own().contact.host), ", to form group ",
+                in_quotes(roster_.name), failure->report));
+  } else if (!known_.empty() && !edge.is_settled() && Clock::now() >= edge.next_try) {
+    edge.back_off();
+    greet(edge);
+  }
+}
+
+void Rendezvous::check_refusals() {
+  if (known_.empty()) return;
+  for (const int rank : unconfirmed()) {
+    const ProcessId process = known_[static_cast<std::size_t>(rank)].contact.id;
+    const DialFailure* failure = connector_.failure(process, Purpose::watch);
+    if (failure == nullptr || !failure->process_gone) continue;
+    fail(Cause::dead, {rank}, concat("has gone, and cannot join group ", in_quotes(roster_.name)));
   }
 }
 
@@ -290,15 +329,26 @@ std::vector<int> Rendezvous::unconfirmed() const {
   return ranks;
 }
 
-std::string Rendezvous::explain(const std::vector<int>& missing) const {
-  const Edge& edge = edges_.at(missing.front());
+std::vector<int> Rendezvous::awaited() const {
+  std::vector<int> ranks = unconfirmed();
+  if (ranks.empty() && gathered_ < roster_.size()) ranks.push_back(roster_.ahead(-gathered_));
+  return ranks;
+}
+
+std::string Rendezvous::explain(int missing) const {
+  const Edge& edge = edges_.at(missing);
   if (!edge.claimed) {
     return "\nNothing from it is in the store. Check that it was started, with the same address "
            "and group size, and that no two processes claim one rank.";
   }
   const Contact& peer = edge.claimed->contact;
   const std::string source =
-      concat("\nThe last that was heard of it, perhaps in an earlier run, is ", peer.whereabouts());
+      concat("\nThe last that was heard of rank ", roster_.global(missing),
+             known_.empty() ? ", perhaps in an earlier run," : "", " is ", peer.whereabouts());
+  if (edge.claimed_size != 0 && edge.claimed_size != roster_.size()) {
+    return concat(source, ", which gave the group's size as ", edge.claimed_size, ", not ",
+                  roster_.size(), '.');
+  }
   const auto failure = connector_.failure_so_far(peer.id, Purpose::watch);
   return failure ? concat(source, ", which cannot be reached:", failure->report)
                  : concat(source, ", which is running but has not joined this group.");
@@ -306,61 +356,66 @@ std::string Rendezvous::explain(const std::vector<int>& missing) const {
 
 void Rendezvous::check_time() {
   const Instant now = Clock::now();
-  const std::vector<int> missing = unconfirmed();
   if (now - began_ >= next_warning_) {
-    next_warning_ *= 2;
+    next_warning_ = 2 * (now - began_);
     // Only the rank just before a missing one speaks.
-    if (const int next = roster_.ahead(1); std::ranges::count(missing, next) > 0) {
+    if (const int next = roster_.ahead(1); !edges_.at(next).confirmed) {
       lobby_.settings_.log.warn("still waiting after ", seconds_text(now - began_), " for rank ",
                                 roster_.global(next), " to join group ", in_quotes(roster_.name),
-                                explain({next}));
+                                explain(next));
     }
   }
-  if (now - began_ >= options_.timeout) expire();
   if (!expired_at_ || now - *expired_at_ < kAnswerTime) return;
   std::vector<int> silent;
   for (const auto& [rank, edge] : edges_) {
     if (!edge.present && !edge.lost) silent.push_back(rank);
   }
-  const std::string waiting = concat("joining group ", in_quotes(roster_.name), " timed out after ",
-                                     seconds_text(*expired_at_ - began_));
-  if (!silent.empty()) fail(Cause::frozen, silent, concat(waiting, ": "), " stopped answering");
-  if (now - *expired_at_ > 2 * kAnswerTime) {
+  const std::string waiting = concat("timeout after ", seconds_text(*expired_at_ - began_),
+                                     " in joining group ", in_quotes(roster_.name));
+  if (!silent.empty()) fail(Cause::frozen, silent, concat("stopped answering: ", waiting));
+  if (now - *expired_at_ > 3 * kAnswerTime) {
     abandon(Error(Cause::late, concat(waiting, ", though this member's neighbours are there")));
   }
 }
 
-// Some member's time is up. Those next to the cause name it, and the rest hear from them.
 void Rendezvous::expire() {
-  if (expired_at_) return;
+  if (expired_at_ || error_) return;
   expired_at_ = Clock::now();
-  if (const std::vector<int> missing = unconfirmed(); !missing.empty()) {
-    const Edge& first = edges_.at(missing.front());
-    const auto failure = first.claimed
-                             ? connector_.failure_so_far(first.claimed->contact.id, Purpose::watch)
-                             : std::nullopt;
-    const bool is_cut_off = failure && !failure->process_gone && !failure->host_answered;
-    fail(is_cut_off ? Cause::unreachable : Cause::late, missing, "",
-         concat(" did not join group ", in_quotes(roster_.name), " before the timeout, ",
-                seconds_text(*expired_at_ - began_), explain(missing)));
-    failed_at_ = {};
+  const std::vector<int> missing = unconfirmed();
+  if (missing.empty()) {
+    for (const auto& [rank, edge] : edges_) send(roster_[rank], Message::Expired{});
     return;
   }
-  for (const auto& [rank, edge] : edges_) send(rank, Message::Expired{roster_[roster_.rank].nonce});
+  const std::optional<Card>& first = edges_.at(missing.front()).claimed;
+  const auto failure =
+      first ? connector_.failure_so_far(first->contact.id, Purpose::watch) : std::nullopt;
+  const bool is_cut_off = failure && !failure->process_gone && !failure->host_answered;
+  const std::vector<int> ranks = roster_.global(missing);
+  abandon(Error(
+      is_cut_off ? Cause::unreachable : Cause::late,
+      concat(rank_list(ranks), " did not join group ", in_quotes(roster_.name), ": timeout after ",
+             seconds_text(*expired_at_ - began_), explain(missing.front())),
+      ranks));
+  linger_until_ = {};
 }
 
-void Rendezvous::fail(Cause cause, const std::vector<int>& ranks, const std::string& before,
-                      const std::string& after) {
-  std::vector<int> named;
-  named.reserve(ranks.size());
-  for (const int rank : ranks) named.push_back(roster_.global(rank));
-  abandon(Error(cause, concat(before, rank_list(named), after), named));
+// For members whose cards are current.
+void Rendezvous::fail(Cause cause, const std::vector<int>& ranks, const std::string& what) {
+  const std::vector<int> named = roster_.global(ranks);
+  const std::optional<Card>& card = edges_.at(ranks.front()).claimed;
+  const std::string where =
+      ranks.size() == 1 && card ? concat(" (", card->contact.whereabouts(), ") ") : " ";
+  abandon(Error(cause, concat(rank_list(named), where, what), named));
 }
 
 void Rendezvous::abandon(const Error& error) {
   if (error_) return;
   error_ = error;
-  failed_at_ = Clock::now();
+  linger_until_ = Clock::now() + kLingerTime;
+  for (auto& [rank, edge] : edges_) {
+    edge.greeted = 0;
+    greet(edge);
+  }
   changed_.notify_all();
 }
 

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <variant>
 
 #include "connect/connector.hpp"
@@ -25,18 +26,28 @@ struct RendezvousMessage {
   };
   // "My time is up. Are you still there?", and the answer.
   struct Expired {
-    static auto fields(auto& self) { return std::tie(self.reply_to); }
-    std::uint64_t reply_to = 0;
+    static auto fields(auto& /*self*/) { return std::tie(); }
   };
   struct Present {
     static auto fields(auto& /*self*/) { return std::tie(); }
   };
+  // Why the sender has given up. It takes the place of a Join for neighbours that come later.
+  struct Failed {
+    static auto fields(auto& self) { return std::tie(self.cause, self.message, self.ranks); }
+    Cause cause = Cause::system;
+    std::string message;
+    std::vector<std::int32_t> ranks;
+  };
+  using Body = std::variant<Join, Cards, Expired, Present, Failed>;
 
-  static auto fields(auto& self) { return std::tie(self.to_nonce, self.rank, self.body); }
+  static auto fields(auto& self) {
+    return std::tie(self.to_nonce, self.from_nonce, self.rank, self.body);
+  }
 
   std::uint64_t to_nonce = 0;
+  std::uint64_t from_nonce = 0;
   std::int32_t rank = 0;  // the sender's
-  std::variant<Join, Cards, Expired, Present> body;
+  Body body;
 };
 
 class Rendezvous;
@@ -64,59 +75,76 @@ class Lobby final : public Connector::Client {
 // a member's edges count, the cards are gathered over them in log2(size) rounds.
 class Rendezvous {
  public:
-  struct Options {
-    Duration timeout;
-    void (*check_interrupt)();
-  };
-
   // `roster` has this member's card, and gets the others. All of this class needs the lock.
-  Rendezvous(Lobby& lobby, Roster& roster, Options options);
+  Rendezvous(Lobby& lobby, Roster& roster, void (*check_interrupt)());
   Rendezvous(const Rendezvous&) = delete;
   Rendezvous& operator=(const Rendezvous&) = delete;
   ~Rendezvous();
 
   // Returns when the roster is complete. The lock is released while waiting.
   void join(Store& store);
-  // For members whose contacts and nonces are known, so that one that is not there has died.
-  void join(const std::vector<Card>& known);
-  // Makes join() throw `error`.
+  // For members whose contacts and nonces are known.
+  void join(std::span<const Card> known);
+
+  // The rest is for whoever keeps the time.
+
+  // Makes join() throw `error`, here and on the members that are still joining.
   void abandon(const Error& error);
+  // Time is up. Those next to the cause name it, and the rest hear from them.
+  void expire();
+  // Takes a known member whose sockets refuse connections for dead.
+  void check_refusals();
+  // The members that this one waits for directly.
+  [[nodiscard]] std::vector<int> awaited() const;
+  // Empty if the members meet through a store.
+  [[nodiscard]] std::span<const Card> known() const { return known_; }
+  [[nodiscard]] const std::optional<Error>& error() const { return error_; }
+  // What the other members are told if this one's wait is interrupted.
+  [[nodiscard]] Error interruption() const;
 
  private:
   friend class Lobby;
 
   struct Edge {
+    [[nodiscard]] bool is_settled() const { return confirmed || knows_of_failure; }
+    void back_off();
+
     std::optional<Card> claimed;  // as last read from the store
-    Instant next_read{};
-    Duration read_interval = 200ms;
+    std::int32_t claimed_size = 0;
+    Instant next_try{};
+    Duration pause = 200ms;
     std::uint64_t greeted = 0;  // the nonce to which a Join has gone
     bool cannot_reach_us = false;
     bool confirmed = false;
+    bool knows_of_failure = false;
     bool lost = false;
     bool present = false;
   };
 
   void run(Store* store);
+  void check_interrupt();
   void publish(Store& store);
   void read_keys(Store& store);
-  void greet(int rank, Edge& edge);
-  void send(int rank, decltype(RendezvousMessage::body) body);
+  bool read_key(Store& store, int rank, std::chrono::milliseconds patience);
+  void greet(Edge& edge);
+  bool send(ProcessId to, std::uint64_t nonce, RendezvousMessage::Body body);
+  bool send(const Card& to, RendezvousMessage::Body body) {
+    return send(to.contact.id, to.nonce, std::move(body));
+  }
   void receive(ProcessId from, RendezvousMessage message);
-  void confirm(int rank, Edge& edge, RendezvousMessage::Join join);
   void gather();
   void examine(int rank, Edge& edge);
-  void expire();
   void check_time();
+  [[nodiscard]] const Card& own() const { return roster_[roster_.rank]; }
   [[nodiscard]] std::vector<int> unconfirmed() const;
-  [[nodiscard]] std::string explain(const std::vector<int>& missing) const;
-  void fail(Cause cause, const std::vector<int>& ranks, const std::string& before,
-            const std::string& after);
+  [[nodiscard]] std::string explain(int missing) const;
+  void fail(Cause cause, const std::vector<int>& ranks, const std::string& what);
 
   Lobby& lobby_;
   Connector& connector_;
   Roster& roster_;
-  Options options_;
-  bool cards_are_current_ = false;
+  void (*check_interrupt_)();
+  std::span<const Card> known_;
   std::map<int, Edge> edges_;
   std::vector<std::uint64_t> unreached_;     // nonces, as last published
   std::map<int, std::vector<Card>> rounds_;  // received, by the sender's distance
@@ -126,7 +154,7 @@ class Rendezvous {
   Duration next_warning_;
   std::optional<Instant> expired_at_;
   std::optional<Error> error_;
-  Instant failed_at_{};
+  Instant linger_until_{};
   Condition changed_;
 };
 

@@ -1,7 +1,9 @@
 // Who a group's members are.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,9 +35,28 @@ struct Roster {
   [[nodiscard]] int global(int member) const {
     return global_ranks.empty() ? member : global_ranks[static_cast<std::size_t>(member)];
   }
+  [[nodiscard]] std::vector<int> global(std::vector<int> members) const {
+    for (int& member : members) member = global(member);
+    return members;
+  }
+  // Negative if the process is no member.
+  [[nodiscard]] int rank_of(ProcessId process) const {
+    const auto card =
+        std::ranges::find(cards, process, [](const Card& known) { return known.contact.id; });
+    return card == cards.end() ? -1 : static_cast<int>(card - cards.begin());
+  }
   // The member `distance` further round the circle of ranks, which may be negative.
   [[nodiscard]] int ahead(int distance) const {
     return (rank + size() + distance % size()) % size();
+  }
+  [[nodiscard]] int distance(int from, int to) const { return (to - from + size()) % size(); }
+  // Those 2^k away on either side, to which a member has wires from the moment it has joined.
+  [[nodiscard]] std::set<int> neighbours_of(int member) const {
+    std::set<int> neighbours;
+    for (int step = 1; step < size(); step *= 2) {
+      neighbours.insert({(member + step) % size(), distance(step, member)});
+    }
+    return neighbours;
   }
 
   std::string name;

@@ -84,6 +84,8 @@ Duration Wire::silence() const {
   tcp_info info{};
   socklen_t size = sizeof info;
   if (!is_tcp_ || getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) < 0) return {};
+  // Nothing is owed on an idle wire, nor by a stopped process's host once its buffer is full.
+  if (info.tcpi_retransmits == 0 && info.tcpi_probes == 0) return {};
   return std::chrono::milliseconds(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv));
 }
 

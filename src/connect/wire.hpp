@@ -38,7 +38,7 @@ class Wire {
   // Never blocks. A failure shows as the wire closing.
   void send(std::string_view message);
 
-  // How long the peer's host, as opposed to its process, has said nothing.
+  // How long the peer's host, as opposed to its process, has failed to answer.
   [[nodiscard]] Duration silence() const;
   [[nodiscard]] const Descriptor& socket() const { return socket_; }
   [[nodiscard]] bool is_tcp() const { return is_tcp_; }

@@ -10,6 +10,22 @@ namespace {
 
 // How long a closing group waits for calls that are not moving.
 constexpr Duration kClosingGrace = 5s;
+constexpr Duration kGraceAfterError = 1s;
+// How much longer it waits for what it has sent to arrive, and how often it tells receivers, which
+// may be making no call, to take that in.
+constexpr Duration kDeliveryGrace = 500ms;
+constexpr Duration kReminderPeriod = 50ms;
+
+// The members, still there, to which something sent may not have arrived.
+std::vector<int> undelivered(const Subject& subject) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < subject.roster.size(); ++rank) {
+    const Mailbox::Correspondent* other = subject.mailbox.find(rank);
+    if (other == nullptr || other->frames_sent() == 0 || subject.has_gone(rank)) continue;
+    if (other->peer->link != nullptr && !other->peer->link->has_delivered()) ranks.push_back(rank);
+  }
+  return ranks;
+}
 
 // Numbers the hosts in order of first appearance.
 std::vector<int> hosts_of(const Roster& roster) {
@@ -130,19 +146,30 @@ void Member::rendezvous(std::uint64_t nonce, const std::function<void(Rendezvous
   const Engine::Turn turn(engine());
   roster.cards[std::size_t(roster.rank)] = {process_->connector().self(), nonce, mailbox.route(),
                                             cores};
-  Rendezvous meeting(process_->lobby(), roster, {timeout_, hooks_.check_interrupt});
-  watch().add(*this);
-  joining_ = &meeting;
+  Rendezvous meeting(process_->lobby(), roster, hooks_.check_interrupt);
+  watch().add(*this, meeting, timeout_);
+  const auto give_up = [&](const Error& error) {
+    meeting.abandon(error);
+    watch().fail(*this, Failure::of(meeting.error().value_or(error)));
+    if (failure) watch().note_trouble(*failure);
+    joining.reset();
+    leave();
+  };
   try {
     how(meeting);
-    joining_ = nullptr;
     settle_in();
+  } catch (const Error& error) {
+    give_up(error);
+    throw;
   } catch (const std::exception& error) {
-    joining_ = nullptr;
-    dynamic_cast<const Error*>(&error) != nullptr ? watch().fail(*this, Failure::of(error))
-                                                  : fail_because(error);
-    if (failure) watch().note_trouble(*failure);
-    leave();
+    const int own = roster.global(roster.rank);
+    give_up({Cause::system,
+             concat("rank ", own, " (", roster[roster.rank].contact.whereabouts(),
+                    ") failed to join group ", in_quotes(roster.name), ": ", error.what()),
+             {own}});
+    throw;
+  } catch (...) {
+    give_up(meeting.interruption());
     throw;
   }
 }
@@ -175,22 +202,31 @@ void Member::close(Instant since) {
   if (process_->is_inherited()) return;
   const Engine::Turn turn(engine());
   const std::atomic<bool> never = false;
+  const auto grace = [this] {
+    return failure || watch().trouble() ? kGraceAfterError : kClosingGrace;
+  };
   std::uint64_t last_moves = 0;
   for (bool first = true; !closed_ && has_calls_to_finish(); first = false) {
     std::uint64_t moves = journals[0].finished() + journals[1].finished();
     for (const Pending& call : pending) moves += call.transfers.moves;
     if (std::exchange(last_moves, moves) != moves && !first) since = Clock::now();
-    if (Clock::now() - since > kClosingGrace) break;
+    if (Clock::now() - since > grace()) break;
     engine().drive(never, 1ms, false);
   }
-  if (closed_) return;
-  leave();
+  if (std::exchange(closed_, true)) return;
+  end_calls();
   // The process may be about to end, which would lose what its links still hold.
-  const Instant deadline = Clock::now() + (failure ? 500ms : kClosingGrace);
-  while (watch().subjects().empty() && !process_->board().has_delivered_everything() &&
-         Clock::now() < deadline) {
+  watch().say_farewell(*this);
+  for (Instant reminded = Clock::now(); Clock::now() - since < grace() + kDeliveryGrace;) {
+    const std::vector<int> owed = undelivered(*this);
+    if (owed.empty()) break;
+    if (Clock::now() - reminded > kReminderPeriod) {
+      reminded = Clock::now();
+      for (const int rank : owed) watch().say_farewell(*this, rank);
+    }
     engine().drive(never, 1ms, false);
   }
+  leave();
 }
 
 void Member::abort() {
@@ -207,8 +243,12 @@ void Member::abort() {
 
 void Member::leave() {
   closed_ = true;
-  if (joining_ != nullptr) {
-    joining_->abandon(Error(Cause::closed, "the process is exiting"));
+  if (joining) {
+    const int own = roster.global(roster.rank);
+    joining->meeting->abandon({Cause::departed,
+                               concat("rank ", own, " (", roster[roster.rank].contact.whereabouts(),
+                                      ") left while joining group ", in_quotes(roster.name)),
+                               {own}});
   }
   end_calls();
   watch().remove(*this);

@@ -75,6 +75,11 @@ void close_all_groups() noexcept try {
       if (auto member = entry.member.lock()) members.push_back(std::move(member));
     }
   }
+  // Idle groups go first: a rank that waits in one may be what holds up a call in another.
+  std::ranges::stable_partition(members, [](const std::shared_ptr<Member>& member) {
+    const Engine::Turn turn(member->engine());
+    return member->pending.empty();
+  });
   // One deadline for all, so that many groups with a stuck peer do not add up.
   const Instant began = Clock::now();
   for (const std::shared_ptr<Member>& member : members) member->close(began);

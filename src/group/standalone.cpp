@@ -3,7 +3,7 @@
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
-#include "sennit/group.hpp"
+#include "group/member.hpp"
 #include "store/client.hpp"
 #include "store/file_store.hpp"
 #include "store/launcher.hpp"
@@ -12,51 +12,78 @@
 namespace sennit {
 namespace {
 
-store::Meeting meeting_for(const store::Launch& launch, const GroupOptions& options) {
-  const Settings settings = Settings::from(process_environment());
+// Carries what the user's hook threw through the store, which must not be taken to have broken.
+struct Interruption {
+  std::exception_ptr thrown;
+};
+
+store::Meeting meeting_for(const store::Launch& launch, const GroupOptions& options,
+                           const Settings& settings) {
   store::Meeting meeting{.name = concat(launch.job, '\0', options.name),
                          .ranks = launch.size,
                          .secret = settings.store_secret,
                          .timeout = bounded(options.timeout),
                          .log = settings.log};
-  if (options.hooks.check_interrupt != nullptr)
-    meeting.check_interrupt = options.hooks.check_interrupt;
+  if (options.hooks.check_interrupt != nullptr) {
+    meeting.check_interrupt = [check = options.hooks.check_interrupt] {
+      try {
+        check();
+      } catch (const std::exception&) {
+        throw Interruption{std::current_exception()};  // NOLINT(*-exception-baseclass)
+      }
+    };
+  }
   // One voice is enough to say that rank 0 is missing, and rank 0 reports any other.
   if (launch.rank == 1) meeting.warn_after = settings.warn_after;
   return meeting;
 }
 
-Group meet(const store::Launch& launch, const GroupOptions& options) {
+Group meet(const store::Launch& launch, const GroupOptions& options, const Settings& settings) try {
   if (launch.rank < 0 || launch.rank >= launch.size) {
     refuse("there is no rank ", launch.rank, " in a group of size ", launch.size);
   }
   if (options.timeout <= 0s) refuse("a group's timeout must be positive");
-  const store::Meeting meeting = meeting_for(launch, options);
+  const store::Meeting meeting = meeting_for(launch, options, settings);
+  const auto join_through = [&](Store& store) {
+    return Member::join(store, launch.rank, launch.size, options, settings);
+  };
   if (const auto* place = std::get_if<store::FilePlace>(&launch.place)) {
     store::FileStore files(place->directory, meeting);
-    return {files, launch.rank, launch.size, options};
+    return join_through(files);
   }
   if (launch.rank == 0) {
     // When rank 0 has joined, every rank has finished with the store.
     store::Server server(launch.place, meeting);
-    return {server, launch.rank, launch.size, options};
+    return join_through(server);
   }
   store::Client client(launch.place, meeting);
-  Group group(client, launch.rank, launch.size, options);
+  Group group = join_through(client);
   client.adjourn();
   return group;
+} catch (const Interruption& interruption) {
+  std::rethrow_exception(interruption.thrown);
 }
 
 }  // namespace
 
 Group Group::from_environment(const GroupOptions& options) {
-  return meet(store::detect_launch(process_environment()), options);
+  const Environment environment = process_environment();
+  store::Launch launch = store::detect_launch(environment);
+  // A firewall that made the user choose ports lets nothing else through.
+  const Settings settings = Settings::from(environment);
+  auto* place = std::get_if<store::TcpPlace>(&launch.place);
+  if (place != nullptr && settings.last_port > settings.first_port) {
+    place->ports = static_cast<std::uint16_t>(
+        std::min<int>(place->ports, settings.last_port - settings.first_port + 1));
+    place->first_port = static_cast<std::uint16_t>(settings.last_port - place->ports + 1);
+  }
+  return meet(launch, options, settings);
 }
 
 Group Group::from_address(std::string_view address, int rank, int size,
                           const GroupOptions& options) {
   return meet({.rank = rank, .size = size, .place = store::parse_address(address), .job = {}},
-              options);
+              options, Settings::from(process_environment()));
 }
 
 }  // namespace sennit

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "watch/desertion.hpp"
+
 namespace sennit {
 namespace {
 
@@ -11,73 +13,33 @@ namespace {
 constexpr std::uint64_t kSteadyMilliseconds = 100;
 constexpr std::size_t kMostLines = 6;
 
-std::string last_call_of(const Standing& standing) {
-  const Record* last = nullptr;
-  for (const std::vector<Record>& records : standing.records) {
-    if (last == nullptr && !records.empty()) last = &records.back();
-  }
-  if (last == nullptr) return "It has started no collective in this group.";
-  return concat("Its last collective in this group was #", last->number, ", ", describe(*last),
-                '.');
-}
-
-// A rank that is in trouble itself passes the blame on.
-Failure secondary(Failure trouble, const std::string& consequence) {
-  const std::size_t first_line = trouble.message.find('\n');
-  trouble.message.insert(std::min(first_line, trouble.message.size()), concat('\n', consequence));
-  trouble.first_failed = {};
-  trouble.while_joining = false;
-  return trouble;
-}
-
-Failure desertion(const Evidence& evidence, const Wait& wait, int rank) {
-  const Departure& departure = *evidence.departure(rank);
-  const std::string who = evidence.introduce(rank);
-  const std::string call = describe(wait.call, wait.lane, evidence.roster.name);
-  const std::vector<int> ranks{evidence.roster.global(rank)};
-  if (departure.farewell && departure.farewell->trouble) {
-    return secondary(*departure.farewell->trouble,
-                     concat("After that error ", who, " left, before its part of ", call, '.'));
-  }
-  if (departure.farewell) {
-    return {
-        Cause::departed,
-        concat(who, " left before doing its part of ", call, '\n',
-               last_call_of(*departure.farewell),
-               "\nIt closed the group or exited. Look for an exception or an early return there."),
-        ranks};
-  }
-  const std::optional<Record>& heard = departure.last_heard;
-  return {
-      Cause::dead,
-      concat(who, " died before doing its part of ", call,
-             heard
-                 ? concat("\nIts last known call was #", heard->number, ", ", describe(*heard), '.')
-                 : "",
-             "\nLook at its output for a crash, and at its host's log for an out-of-memory kill."),
-      ranks};
-}
-
 // Follows who waits for whom, across groups, to the processes that wait for nobody.
 class Trace {
  public:
-  Trace(const Evidence& evidence, int rank, const Wait& wait) : evidence_(evidence), wait_(wait) {
-    const Roster& roster = evidence.roster;
-    const Hop origin{
-        {roster[rank].contact.id, roster.global(rank)}, roster.id(), &roster.name, &wait};
-    path_.push_back(origin);
-    for (const Wait::Target& target : first_targets(rank)) visit(target);
+  Trace(const Evidence& evidence, int rank, const Wait& wait, const std::string& group)
+      : evidence_(evidence),
+        wait_(wait),
+        origin_{evidence.roster[rank].contact.id, evidence.roster.global(rank)} {
+    follow({origin_, wait.is_joining ? mix(0, group) : evidence.roster.id(), &group, &wait});
   }
 
   [[nodiscard]] Blame blame() const {
-    for (const Cause cause : {Cause::dead, Cause::frozen, Cause::late}) {
+    for (const Cause cause : {Cause::dead, Cause::unreachable, Cause::frozen, Cause::late}) {
       if (std::ranges::count(culprits_, cause, &Culprit::cause) > 0) return blame_culprits(cause);
     }
     return cycle_.empty() ? blame_link() : blame_cycle();
   }
 
  private:
+  // Equal for the ranks that wait in one collective, or in joining one group.
+  using Call = std::tuple<std::uint64_t, Lane, std::uint64_t, ProcessId>;
+
   struct Hop {
+    [[nodiscard]] Call call() const {
+      const bool is_shared = wait->call.number != 0 || wait->is_joining;
+      return {group, wait->lane, wait->call.number, is_shared ? 0 : who.process};
+    }
+
     Wait::Target who;
     std::uint64_t group;
     const std::string* group_name;
@@ -89,21 +51,44 @@ class Trace {
     std::vector<Hop> path;  // from the origin to the rank that waits for it
   };
 
-  // For a collective, those who have not made it. Only if all have, those it waits for directly.
-  [[nodiscard]] std::vector<Wait::Target> first_targets(int own) const {
+  // The members that are not known to have made a collective.
+  [[nodiscard]] std::vector<Wait::Target> absent_from(const Hop& hop) const {
     const Roster& roster = evidence_.roster;
+    const auto is_behind = [&](const Standing& standing) {
+      return standing.started[index_of(hop.wait->lane)] < hop.wait->call.number;
+    };
     std::vector<Wait::Target> absent;
-    for (int rank = 0; rank < roster.size() && wait_.call.number != 0; ++rank) {
+    if (hop.wait->call.number == 0 || !is_sequence(hop.wait->lane)) return absent;
+    if (hop.group != roster.id()) {
+      for (const auto& [process, report] : evidence_.reports) {
+        const View* view = report.view_of(hop.group);
+        if (view != nullptr && is_behind(view->standing)) {
+          absent.push_back({process, view->global_rank});
+        }
+      }
+      return absent;
+    }
+    for (int rank = 0; rank < roster.size(); ++rank) {
       const Standing* standing = evidence_.standing(rank);
-      const bool has_started =
-          standing != nullptr && standing->started[index_of(wait_.lane)] >= wait_.call.number;
       // One that died may have done its part first. If not, somebody waits for it directly.
-      const bool has_died = standing == nullptr && evidence_.departure(rank) != nullptr;
-      if (rank != own && !has_started && !has_died) {
+      if (standing != nullptr ? is_behind(*standing) : evidence_.departure(rank) == nullptr) {
         absent.push_back({roster[rank].contact.id, roster.global(rank)});
       }
     }
-    return absent.empty() ? wait_.targets : absent;
+    return absent;
+  }
+
+  // A collective waits for those who have not made it. Only if all have, for those whose data it
+  // lacks.
+  void follow(const Hop& hop) {  // NOLINT(misc-no-recursion)
+    const auto [absent, is_new] = absent_.try_emplace(hop.call());
+    if (is_new) absent->second = absent_from(hop);
+    path_.push_back(hop);
+    for (const Wait::Target& target : absent->second) visit(target);
+    for (const Wait::Target& target : hop.wait->targets) {
+      if (absent->second.empty() || !evidence_.has_answered(target.process)) visit(target);
+    }
+    path_.pop_back();
   }
 
   // The wait that keeps `report`'s process from doing what `from` needs of it.
@@ -131,11 +116,10 @@ class Trace {
     const auto again =
         std::ranges::find(path_, target.process, [](const Hop& hop) { return hop.who.process; });
     if (again != path_.end()) {
-      const auto is_other_call = [&](const Hop& hop) {
-        return hop.group != again->group || hop.wait->lane != again->wait->lane ||
-               hop.wait->call.number != again->wait->call.number || hop.wait->call.number == 0;
-      };
-      if (cycle_.empty() && std::any_of(again, path_.end(), is_other_call)) {
+      // Ranks within one collective wait for each other as a matter of course.
+      const auto is_other_call = [&](const Hop& hop) { return hop.call() != again->call(); };
+      const bool is_own_message = again->wait->call.number == 0 && !again->wait->is_joining;
+      if (cycle_.empty() && (is_own_message || std::any_of(again, path_.end(), is_other_call))) {
         cycle_.assign(again, path_.end());
       }
       return;
@@ -143,33 +127,35 @@ class Trace {
     if (!visited_.insert(target.process).second) return;
     const auto report = evidence_.reports.find(target.process);
     if (report == evidence_.reports.end()) {
-      const int rank = rank_of(target.process);
-      const bool has_gone = rank >= 0 && evidence_.departure(rank) != nullptr;
-      culprits_.push_back({has_gone ? Cause::dead : Cause::frozen, target, path_});
+      culprits_.push_back({evidence_.why_silent(target.process), target, path_});
     } else if (const auto hop = blocker(report->second, target, path_.back())) {
-      path_.push_back(*hop);
-      for (const Wait::Target& next : hop->wait->targets) visit(next);
-      path_.pop_back();
-    } else if (!has_made(report->second, path_.back())) {
+      follow(*hop);
+    } else if (!has_made(report->second, path_.back()) ||
+               is_held_up_inside(report->second, path_.back())) {
       culprits_.push_back({Cause::late, target, path_});
     }
   }
 
   static bool has_made(const Report& report, const Hop& hop) {
     const View* view = report.view_of(hop.group);
+    if (hop.wait->is_joining) return view != nullptr;
     return view != nullptr && hop.wait->call.number != 0 && is_sequence(hop.wait->lane) &&
            view->standing.started[index_of(hop.wait->lane)] >= hop.wait->call.number;
   }
 
-  [[nodiscard]] int rank_of(ProcessId process) const {
-    const auto& cards = evidence_.roster.cards;
-    const auto card =
-        std::ranges::find(cards, process, [](const Card& known) { return known.contact.id; });
-    return card == cards.end() ? -1 : static_cast<int>(card - cards.begin());
+  // Whether the process's sequence is stuck on no other rank, but on a callback or on its device.
+  static bool is_held_up_inside(const Report& report, const Hop& hop) {
+    const View* view = report.view_of(hop.group);
+    return view != nullptr && std::ranges::any_of(view->waits, [&](const Wait& wait) {
+             return !wait.is_joining && wait.lane == hop.wait->lane && wait.targets.empty() &&
+                    wait.milliseconds >= kSteadyMilliseconds;
+           });
   }
 
   [[nodiscard]] std::string introduce(const Wait::Target& who) const {
-    if (const int rank = rank_of(who.process); rank >= 0) return evidence_.introduce(rank);
+    if (const int rank = evidence_.roster.rank_of(who.process); rank >= 0) {
+      return evidence_.introduce(rank);
+    }
     const auto report = evidence_.reports.find(who.process);
     if (report == evidence_.reports.end()) return concat("rank ", who.global_rank);
     return concat("rank ", who.global_rank, " (host ", printable(report->second.host), ", pid ",
@@ -178,8 +164,7 @@ class Trace {
 
   static std::string line_for(const Hop& hop, int awaited) {
     return concat("\n  rank ", hop.who.global_rank, " waits for rank ", awaited, " in ",
-                  describe(hop.wait->call, hop.wait->lane, *hop.group_name),
-                  hop.wait->site.empty() ? "" : concat(", at ", printable(hop.wait->site)));
+                  describe(*hop.wait, *hop.group_name));
   }
 
   static std::string lines_for(std::span<const Hop> hops, int last_awaited) {
@@ -188,6 +173,41 @@ class Trace {
       lines += line_for(hops[i], i + 1 < hops.size() ? hops[i + 1].who.global_rank : last_awaited);
     }
     return lines;
+  }
+
+  // What is wrong with `culprit` and those like it, and the advice that ends the message.
+  [[nodiscard]] std::pair<std::string, const char*> finding(const Culprit& culprit,
+                                                            bool one) const {
+    const char* is = one ? " is" : " are";
+    const char* has = one ? " has" : " have";
+    if (culprit.cause == Cause::dead) return {concat(has, " gone"), ""};
+    if (culprit.cause == Cause::unreachable) {
+      return {concat(is, " unreachable"),
+              "\nIts host acknowledges nothing: it is down, or the network to it is."};
+    }
+    if (culprit.cause == Cause::frozen) {
+      return {concat(is, " frozen"),
+              "\nIts process does not answer: it may be stopped, in a debugger, or out of memory."};
+    }
+    const Report& report = evidence_.reports.at(culprit.who.process);
+    if (is_held_up_inside(report, culprit.path.back())) {
+      return {concat(is, " held up in", one ? " its own process" : " their own processes"),
+              held_up_advice(culprit.path.back().wait->lane)};
+    }
+    const char* missing = culprit.path.size() > 1  ? "made a call that this one depends on"
+                          : wait_.is_joining       ? "joined"
+                          : wait_.call.number != 0 ? "made the call"
+                                                   : "made the matching call";
+    return {concat(is, " alive but", has, " not ", missing),
+            "\nLook at what it is doing, as with `py-spy dump`. If it needs longer, raise the "
+            "timeout."};
+  }
+
+  static const char* held_up_advice(Lane lane) {
+    return lane == Lane::cuda
+               ? "\nIts GPU has not finished the work before the call, or a callback "
+                 "has not returned."
+               : "\nA callback of an earlier call has not returned.";
   }
 
   [[nodiscard]] Blame blame_culprits(Cause cause) const {
@@ -199,67 +219,81 @@ class Trace {
       blame.ranks.push_back(culprit.who.global_rank);
     }
     std::ranges::sort(blame.ranks);
-    const bool one = found.size() == 1;
     const Culprit& first = *found.front();
-    blame.summary = one ? introduce(first.who) : rank_list(blame.ranks);
-    if (cause == Cause::dead) blame.summary += one ? " has gone" : " have gone";
-    if (cause == Cause::frozen) blame.summary += one ? " is frozen" : " are frozen";
-    if (cause == Cause::late) {
-      blame.summary += concat(one ? " is alive but has" : " are alive but have", " not made ",
-                              first.path.size() > 1    ? "a call that this one depends on"
-                              : wait_.call.number != 0 ? "the call"
-                                                       : "the matching call");
-    }
+    const auto [state, advice] = finding(first, found.size() == 1);
+    blame.summary = (found.size() == 1 ? introduce(first.who) : rank_list(blame.ranks)) + state;
     if (first.path.size() > 1) blame.details = lines_for(first.path, first.who.global_rank);
-    for (const Culprit* culprit : std::span(found).first(std::min(found.size(), kMostLines))) {
-      const auto report = evidence_.reports.find(culprit->who.process);
-      if (report == evidence_.reports.end()) continue;
-      const View* view = report->second.view_of(culprit->path.back().group);
-      if (view == nullptr) continue;
-      if (const std::optional<Failure>& trouble = view->standing.trouble) {
-        const Failure root = secondary(*trouble, concat("After that error ", blame.summary, '.'));
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      const Wait::Target& who = found[i]->who;
+      const auto report = evidence_.reports.find(who.process);
+      const bool has_answered = report != evidence_.reports.end();
+      const Failure* trouble = !has_answered ? trouble_of(evidence_.any_departure(who.process))
+                               : report->second.trouble ? &*report->second.trouble
+                                                        : nullptr;
+      if (trouble != nullptr) {
+        const Failure root = secondary(
+            *trouble, concat(introduce(who), " got that error, and has made no call since."));
         const std::size_t end = root.message.find('\n');
         return {root.cause, root.ranks, root.message.substr(0, end), root.message.substr(end)};
       }
-      blame.details += concat("\n  ", introduce(culprit->who), ": ", last_call_of(view->standing));
+      const Hop& waiter = found[i]->path.back();
+      const View* view = has_answered ? report->second.view_of(waiter.group) : nullptr;
+      if (view == nullptr || i >= kMostLines || waiter.wait->is_joining) continue;
+      blame.details += concat("\n  ", introduce(who), ": ", last_call_of(view->standing));
     }
-    if (cause == Cause::frozen) {
-      blame.details +=
-          "\nIts process does not answer: it may be stopped, in a debugger, or out of memory.";
-    } else if (cause == Cause::late) {
-      blame.details +=
-          "\nLook at what it is doing, as with `py-spy dump`. If it needs longer, raise the "
-          "timeout.";
-    }
+    blame.details += advice;
     return blame;
   }
 
   [[nodiscard]] Blame blame_cycle() const {
     Blame blame{Cause::deadlock, {}, {}, lines_for(cycle_, cycle_.front().who.global_rank)};
-    std::set<Lane> lanes;
-    for (const Hop& hop : cycle_) {
-      blame.ranks.push_back(hop.who.global_rank);
-      if (hop.group == cycle_.front().group) lanes.insert(hop.wait->lane);
-    }
+    for (const Hop& hop : cycle_) blame.ranks.push_back(hop.who.global_rank);
     std::ranges::sort(blame.ranks);
+    if (mixes_devices()) {
+      blame.cause = Cause::disagreement;
+      blame.is_certain = true;
+      blame.summary = concat("ranks disagree about the device of a call of group ",
+                             in_quotes(*cycle_.front().group_name));
+      blame.details +=
+          "\nSome ranks passed a CPU tensor and others a CUDA tensor. All must pass the same kind.";
+      return blame;
+    }
     blame.summary =
         concat("a deadlock: ", rank_list(blame.ranks),
                cycle_.size() == 1 ? " waits for itself" : " wait for each other in a cycle");
     blame.details +=
-        lanes.contains(Lane::cpu) && lanes.contains(Lane::cuda)
-            ? "\nSome ranks passed a CPU tensor and others a CUDA tensor. All must pass the same "
-              "kind."
-            : "\nMake these calls in the same order on every rank, or make them asynchronous.";
+        "\nMake these calls in the same order on every rank, or make them asynchronous.";
     return blame;
+  }
+
+  // Whether the cycle is one call of the waiter's group, which some made on the CPU and others on a
+  // GPU. A checkpoint thread beside a training thread makes different calls.
+  [[nodiscard]] bool mixes_devices() const {
+    const auto without_device = [](const Hop& hop) {
+      Signature signature = hop.wait->call.signature;
+      signature.on_device = false;
+      return signature;
+    };
+    const Hop& first = cycle_.front();
+    const auto is_same_call = [&](const Hop& hop) {
+      return hop.group == evidence_.roster.id() && hop.wait->call.number != 0 &&
+             hop.wait->thread != 0 && without_device(hop) == without_device(first);
+    };
+    const auto is_on_other_lane = [&](const Hop& hop) {
+      return hop.wait->lane != first.wait->lane;
+    };
+    return std::ranges::all_of(cycle_, is_same_call) &&
+           std::ranges::any_of(cycle_, is_on_other_lane);
   }
 
   // Everyone has made the call, and is waiting in it.
   [[nodiscard]] Blame blame_link() const {
+    if (wait_.is_joining) return {Cause::late, {}, "all members are joining", {}};
     if (wait_.targets.empty()) {
       return {Cause::late,
-              {path_.front().who.global_rank},
-              concat(introduce(path_.front().who), " is held up in its own process"),
-              "\nA callback has not returned, or a device has not finished its work."};
+              {origin_.global_rank},
+              concat(introduce(origin_), " is held up in its own process"),
+              held_up_advice(wait_.lane)};
     }
     const Wait::Target& target = wait_.targets.front();
     return {Cause::unreachable,
@@ -270,6 +304,8 @@ class Trace {
 
   const Evidence& evidence_;
   const Wait& wait_;
+  Wait::Target origin_;
+  std::map<Call, std::vector<Wait::Target>> absent_;
   std::vector<Hop> path_;
   std::set<ProcessId> visited_;
   std::vector<Culprit> culprits_;
@@ -278,39 +314,8 @@ class Trace {
 
 }  // namespace
 
-std::optional<Failure> find_deserter(const Evidence& evidence, const Wait& wait,
-                                     const std::vector<int>& spent) {
-  std::vector<int> deserters = spent;
-  if (const std::uint64_t number = wait.call.number; number != 0) {
-    const std::size_t sequence = index_of(wait.lane);
-    bool someone_is_absent = false;
-    std::vector<int> dead;
-    for (int rank = 0; rank < evidence.roster.size(); ++rank) {
-      const Standing* standing = evidence.standing(rank);
-      const Departure* departure = evidence.departure(rank);
-      someone_is_absent |= standing != nullptr && standing->started[sequence] < number;
-      if (departure == nullptr) continue;
-      if (!departure->farewell) dead.push_back(rank);
-      if (departure->farewell && departure->farewell->finished[sequence] < number) {
-        deserters.push_back(rank);
-      }
-    }
-    // The dead cannot have finished a call that needs a rank that has yet to start it.
-    if (someone_is_absent && needs_everyone(wait.call.signature.kind)) {
-      deserters.insert(deserters.end(), dead.begin(), dead.end());
-    }
-  }
-  std::erase_if(deserters, [&](int rank) { return evidence.departure(rank) == nullptr; });
-  if (deserters.empty()) return std::nullopt;
-  // One that left may only have been reacting to one that died.
-  const int first = std::ranges::min(deserters, std::less(), [&](int rank) {
-    return std::pair(evidence.departure(rank)->farewell.has_value(), rank);
-  });
-  return desertion(evidence, wait, first);
-}
-
-Blame find_blame(const Evidence& evidence, int rank, const Wait& wait) {
-  return Trace(evidence, rank, wait).blame();
+Blame find_blame(const Evidence& evidence, int rank, const Wait& wait, const std::string& group) {
+  return Trace(evidence, rank, wait, group).blame();
 }
 
 }  // namespace sennit

@@ -1,5 +1,7 @@
 #include "watch/census.hpp"
 
+#include <algorithm>
+
 #include "base/codec.hpp"
 
 namespace sennit {
@@ -19,6 +21,8 @@ void send_notice(Connector& connector, ProcessId peer, const Notice& notice) {
 
 struct Census::Round {
   Question question;
+  std::vector<std::uint64_t> serials;
+  Instant half_time;
   Instant deadline;
   IsComplete is_complete;
   OnDone on_done;
@@ -44,14 +48,19 @@ bool Census::flood(std::uint64_t serial, ProcessId from, const Notice& notice) {
 
 void Census::start(const Question& question, Duration limit, IsComplete is_complete,
                    OnDone on_done) {
-  const std::uint64_t serial = random_word();
-  Round& round = *(rounds_[serial] = std::make_unique<Round>());
+  Round& round = rounds_.emplace_back();
   round.question = question;
+  round.half_time = Clock::now() + limit / 2;
   round.deadline = Clock::now() + limit;
   round.is_complete = std::move(is_complete);
   round.on_done = std::move(on_done);
-  round.timer.emplace(loop_, [this, serial] { check(serial); }).fire_within(kBatchTime);
-  flood(serial, 0, notice::Ask{serial, question, {connector_.self().id}});
+  round.timer.emplace(loop_, [this, &round] { check(round); }).fire_within(kBatchTime);
+  ask(round);
+}
+
+void Census::ask(Round& round) {
+  const std::uint64_t serial = round.serials.emplace_back(random_word());
+  flood(serial, 0, notice::Ask{serial, round.question, {connector_.self().id}});
 }
 
 void Census::receive(ProcessId from, notice::Ask ask) {
@@ -71,22 +80,29 @@ void Census::receive(notice::Answer answer) {
     answer.path.pop_back();
     return send_notice(connector_, next, std::move(answer));
   }
-  if (const auto entry = rounds_.find(answer.serial); entry != rounds_.end()) {
-    Round& round = *entry->second;
-    round.reports[answer.report.process] = std::move(answer.report);
-    if (round.timer) round.timer->fire_within(kBatchTime);
-  }
+  const auto round = std::ranges::find_if(rounds_, [&](const Round& open) {
+    return std::ranges::count(open.serials, answer.serial) > 0;
+  });
+  if (round == rounds_.end()) return;
+  round->reports[answer.report.process] = std::move(answer.report);
+  if (round->timer) round->timer->fire_within(kBatchTime);
 }
 
-void Census::check(std::uint64_t serial) {
-  Round& round = *rounds_.at(serial);
+void Census::check(Round& round) {
   round.reports[connector_.self().id] = reporter_(round.question);
-  const Duration left = round.deadline - Clock::now();
-  if (left > 0s && !round.is_complete(round.reports) && round.timer) {
-    return round.timer->fire_within(std::min<Duration>(left, 50ms));
+  const Instant now = Clock::now();
+  if (now >= round.half_time && round.serials.size() == 1 && !round.is_complete(round.reports)) {
+    // If it is this process that was held up, the others still get their time.
+    round.deadline += now - round.half_time;
+    ask(round);
   }
-  const auto ended = std::move(rounds_.extract(serial).mapped());
-  ended->on_done(ended->reports);
+  if (now < round.deadline && !round.is_complete(round.reports) && round.timer) {
+    return round.timer->fire_within(std::min<Duration>(round.deadline - now, 50ms));
+  }
+  const OnDone on_done = std::move(round.on_done);
+  const Reports reports = std::move(round.reports);
+  rounds_.remove_if([&round](const Round& other) { return &other == &round; });
+  on_done(reports);
 }
 
 int Census::recent_questions() const {

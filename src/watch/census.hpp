@@ -2,8 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
-#include <memory>
 #include <set>
 
 #include "base/fifo.hpp"
@@ -17,7 +17,8 @@ using Reports = std::map<ProcessId, Report>;
 void send_notice(Connector& connector, ProcessId peer, const Notice& notice);
 
 // A question floods all wires, so it gets round processes that are frozen or dead, and each answer
-// retraces the path by which the question first came.
+// retraces the path by which the question first came. A process on that path may exit meanwhile, so
+// the question is put a second time if answers are missing.
 class Census {
  public:
   using Reporter = std::function<Report(const Question&)>;
@@ -44,12 +45,13 @@ class Census {
  private:
   struct Round;
 
-  void check(std::uint64_t serial);
+  void ask(Round& round);
+  void check(Round& round);
 
   EventLoop& loop_;
   Connector& connector_;
   Reporter reporter_;
-  std::map<std::uint64_t, std::unique_ptr<Round>> rounds_;
+  std::list<Round> rounds_;
   std::set<std::uint64_t> seen_;
   Fifo<std::uint64_t> seen_order_;
   int recent_questions_ = 0;

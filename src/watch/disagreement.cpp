@@ -38,11 +38,11 @@ std::string padded(std::string text, std::size_t width) {
 std::string side_lines(const Evidence& evidence, Lane lane, std::span<const Side> sides) {
   std::size_t width = 0;
   for (const Side& side : sides) {
-    width = std::max(width, rank_list(evidence.global(side.ranks)).size() + 3);
+    width = std::max(width, rank_list(evidence.roster.global(side.ranks)).size() + 3);
   }
   std::string text;
   for (const Side& side : sides) {
-    text += concat("\n  ", padded(rank_list(evidence.global(side.ranks)) + ':', width),
+    text += concat("\n  ", padded(rank_list(evidence.roster.global(side.ranks)) + ':', width),
                    describe(*side.call));
     if (side.ranks.size() == 1) {
       text += concat("     ", evidence.roster[side.ranks.front()].contact.whereabouts());
@@ -74,8 +74,8 @@ std::string history_lines(const Evidence& evidence, Lane lane, std::span<const S
   }
   std::string text;
   for (std::size_t i = 0; i < sides.size(); ++i) {
-    text += concat("\nThe calls before it, on ", rank_list(evidence.global(sides[i].ranks)), ':',
-                   histories[i]);
+    text += concat("\nThe calls before it, on ", rank_list(evidence.roster.global(sides[i].ranks)),
+                   ':', histories[i]);
   }
   return text;
 }
@@ -117,7 +117,7 @@ std::optional<Failure> find_disagreement(const Evidence& evidence, Lane lane) {
     message += "\nThey parted at an earlier call, which is no longer on record.";
   }
   Failure failure = disagreement(concat(message, history_lines(evidence, lane, shown), kRule),
-                                 evidence.global(at_fault));
+                                 evidence.roster.global(at_fault));
   failure.first_failed[index_of(lane)] = *first;
   return failure;
 }

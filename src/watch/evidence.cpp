@@ -1,21 +1,33 @@
 #include "watch/evidence.hpp"
 
-#include <set>
-
 namespace sennit {
+namespace {
+
+void merge(std::map<ProcessId, Departure>& departures, const Departure& told) {
+  Departure& known = departures.try_emplace(told.process, told).first->second;
+  if (told.farewell && (!known.farewell || told.farewell->trouble)) known.farewell = told.farewell;
+  if (told.last_heard &&
+      (!known.last_heard || known.last_heard->number < told.last_heard->number)) {
+    known.last_heard = told.last_heard;
+  }
+}
+
+const Departure* find_in(const std::map<ProcessId, Departure>& departures, ProcessId process) {
+  const auto entry = departures.find(process);
+  return entry == departures.end() ? nullptr : &entry->second;
+}
+
+}  // namespace
 
 Evidence::Evidence(const Roster& roster, const Reports& reports)
     : roster(roster), reports(reports) {
   for (const auto& [process, report] : reports) {
-    const View* seen = report.view_of(roster.id());
-    if (seen == nullptr) continue;
-    for (const Departure& told : seen->departures) {
-      if (!roster.has(told.rank)) continue;
-      Departure& known = departures_.try_emplace(told.rank, told).first->second;
-      if (!known.farewell) known.farewell = told.farewell;
-      if (told.last_heard &&
-          (!known.last_heard || known.last_heard->number < told.last_heard->number)) {
-        known.last_heard = told.last_heard;
+    for (const View& seen : report.views) {
+      for (const Departure& told : seen.departures) {
+        // A wire can break while both its ends live.
+        if (!told.farewell && has_answered(told.process)) continue;
+        merge(from_any_group_, told);
+        if (seen.group == roster.id()) merge(from_this_group_, told);
       }
     }
   }
@@ -27,8 +39,11 @@ const View* Evidence::view(int rank) const {
 }
 
 const Departure* Evidence::departure(int rank) const {
-  const auto entry = departures_.find(rank);
-  return entry == departures_.end() ? nullptr : &entry->second;
+  return find_in(from_this_group_, roster[rank].contact.id);
+}
+
+const Departure* Evidence::any_departure(ProcessId process) const {
+  return find_in(from_any_group_, process);
 }
 
 const Standing* Evidence::standing(int rank) const {
@@ -38,18 +53,26 @@ const Standing* Evidence::standing(int rank) const {
   return seen == nullptr ? nullptr : &seen->standing;
 }
 
+Cause Evidence::why_silent(ProcessId process) const {
+  if (any_departure(process) != nullptr) return Cause::dead;
+  for (const auto& [witness, report] : reports) {
+    if (std::ranges::count(report.cut_off, process) > 0) return Cause::unreachable;
+  }
+  return Cause::frozen;
+}
+
 bool Evidence::is_complete() const {
-  std::set<ProcessId> gone;
-  for (int rank = 0; rank < roster.size(); ++rank) {
-    const ProcessId process = roster[rank].contact.id;
-    if (departure(rank) != nullptr) gone.insert(process);
-    if (departure(rank) == nullptr && !has_answered(process)) return false;
+  const auto is_missing = [this](ProcessId process) {
+    return !has_answered(process) && any_departure(process) == nullptr;
+  };
+  for (const Card& card : roster.cards) {
+    if (is_missing(card.contact.id)) return false;
   }
   for (const auto& [process, report] : reports) {
     for (const View& seen : report.views) {
       for (const Wait& wait : seen.waits) {
         for (const Wait::Target& target : wait.targets) {
-          if (!has_answered(target.process) && !gone.contains(target.process)) return false;
+          if (is_missing(target.process)) return false;
         }
       }
     }
@@ -61,13 +84,6 @@ std::string Evidence::introduce(int rank) const {
   return concat("rank ", roster.global(rank), " (", roster[rank].contact.whereabouts(), ')');
 }
 
-std::vector<int> Evidence::global(const std::vector<int>& ranks) const {
-  std::vector<int> named;
-  named.reserve(ranks.size());
-  for (const int rank : ranks) named.push_back(roster.global(rank));
-  return named;
-}
-
 std::string call_of(const std::string& group, Lane lane, std::uint64_t number) {
   return concat(lane == Lane::cuda ? "CUDA call #" : "call #", number, " of group ",
                 in_quotes(group));
@@ -76,6 +92,12 @@ std::string call_of(const std::string& group, Lane lane, std::uint64_t number) {
 std::string describe(const Record& call, Lane lane, const std::string& group) {
   return call.number == 0 ? concat(describe(call), " in group ", in_quotes(group))
                           : concat(describe(call), ", ", call_of(group, lane, call.number));
+}
+
+std::string describe(const Wait& wait, const std::string& group) {
+  return concat(wait.is_joining ? concat("joining group ", in_quotes(group))
+                                : describe(wait.call, wait.lane, group),
+                wait.site.empty() ? "" : concat(", at ", printable(wait.site)));
 }
 
 }  // namespace sennit

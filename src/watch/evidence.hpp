@@ -19,26 +19,32 @@ class Evidence {
   [[nodiscard]] const View* view(int rank) const;
   // Null unless some member knows that this one has gone.
   [[nodiscard]] const Departure* departure(int rank) const;
+  // The same for any process, from whichever group tells most about it.
+  [[nodiscard]] const Departure* any_departure(ProcessId process) const;
   // From its answer or its farewell; null if there is neither.
   [[nodiscard]] const Standing* standing(int rank) const;
   [[nodiscard]] bool has_answered(ProcessId process) const { return reports.contains(process); }
+  // For a process that has not answered: dead, unreachable or frozen.
+  [[nodiscard]] Cause why_silent(ProcessId process) const;
   // Whether every member that has not gone, and every process that anyone waits for, has answered.
   [[nodiscard]] bool is_complete() const;
 
   // "rank 2 (host b, pid 4711)".
   [[nodiscard]] std::string introduce(int rank) const;
-  [[nodiscard]] std::vector<int> global(const std::vector<int>& ranks) const;
 
   const Roster& roster;
   const Reports& reports;
 
  private:
-  std::map<int, Departure> departures_;
+  std::map<ProcessId, Departure> from_this_group_;
+  std::map<ProcessId, Departure> from_any_group_;
 };
 
 // 'call #12 of group "world"', or 'CUDA call #12 ...'.
 std::string call_of(const std::string& group, Lane lane, std::uint64_t number);
 // 'all_reduce(float32[8], SUM), call #12 of group "world"', or 'recv(...) in group "world"'.
 std::string describe(const Record& call, Lane lane, const std::string& group);
+// The same, or 'joining group "world"', and then where in the user's program if that is known.
+std::string describe(const Wait& wait, const std::string& group);
 
 }  // namespace sennit

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "watch/blame.hpp"
+#include "watch/desertion.hpp"
 #include "watch/disagreement.hpp"
 #include "watch/watch.hpp"
 
@@ -61,77 +62,159 @@ bool speaks_for_all(const Evidence& evidence, const Wait& own) {
   return true;
 }
 
+bool takes_any(const Pending& call) { return call.envelope != nullptr && call.envelope->rank < 0; }
+
+// The ranks that a call cannot do without, and from which nothing more can arrive.
+std::vector<int> spent_ranks(const Subject& subject, const Pending& call) {
+  std::vector<int> spent = subject.needed(call);
+  const std::size_t others =
+      std::erase_if(spent, [&](int rank) { return !subject.is_spent(rank); });
+  if (takes_any(call) && others > 0) spent.clear();
+  return spent;
+}
+
+Failure timeout_of(const Blame& blame, Duration timeout, const std::string& what) {
+  // The word "timeout", between spaces, is what PyTorch's own tests look for.
+  return {
+      blame.cause,
+      concat(blame.summary, ": timeout after ", seconds_text(timeout), " in ", what, blame.details),
+      blame.ranks};
+}
+
+// A cycle is shown without waiting for the time of the first warning, by its lowest rank.
+void warn_if_due(const Log& log, const Blame& blame, int own, bool is_due, Pending::Notes& notes,
+                 const std::string& what) {
+  const Duration waited = Clock::now() - notes.since;
+  if (blame.cause == Cause::deadlock && waited >= kFirstCensus) {
+    const bool is_new = !std::exchange(notes.warned_of_cycle, true);
+    is_due = (is_due || is_new) && blame.ranks.front() == own;
+  }
+  if (!is_due) return;
+  log.warn(blame.summary, ": still waiting after ", seconds_text(waited), " in ", what,
+           blame.details);
+}
+
+// What the members of a group that is being joined are in `elder`; nothing unless all are in it.
+// Those who meet through a store are known only by their global ranks, if those were given.
+std::vector<Wait::Target> members_within(const Roster& elder, const Roster& roster,
+                                         std::span<const Card> known) {
+  if (elder.size() < roster.size() || (known.empty() && roster.global_ranks.empty())) return {};
+  std::map<std::uint64_t, Wait::Target> by_key;
+  for (int rank = 0; rank < elder.size(); ++rank) {
+    const Wait::Target member{elder[rank].contact.id, elder.global(rank)};
+    by_key[known.empty() ? static_cast<std::uint64_t>(member.global_rank) : member.process] =
+        member;
+  }
+  std::vector<Wait::Target> members;
+  for (int rank = 0; rank < roster.size(); ++rank) {
+    const auto entry =
+        by_key.find(known.empty() ? static_cast<std::uint64_t>(roster.global(rank))
+                                  : known[static_cast<std::size_t>(rank)].contact.id);
+    const bool is_own =
+        entry != by_key.end() && entry->second.process == elder[elder.rank].contact.id;
+    if (entry == by_key.end() || is_own != (rank == roster.rank)) return {};
+    members.push_back(entry->second);
+  }
+  return members;
+}
+
 }  // namespace
+
+Pending::Notes Inquiry::new_notes(const Subject& subject, Instant now) {
+  const Duration stagger = kCensusStagger * subject.roster.rank / subject.roster.size();
+  return {.serial = ++last_serial_,
+          .since = now,
+          .waited_since = now,
+          .next_probe = now + kFirstProbe,
+          .next_census = now + kFirstCensus + stagger,
+          .next_warning = watch_.settings().warn_after};
+}
+
+bool Inquiry::refuses(ProcessId process) const {
+  const DialFailure* failure = watch_.connector().failure(process, Purpose::watch);
+  return failure != nullptr && failure->process_gone;
+}
+
+bool Inquiry::is_due_a_census(const Pending::Notes& notes, Instant now) const {
+  return now >= notes.next_census && watch_.census().recent_questions() < kMostQuestionsPerSecond;
+}
 
 void Inquiry::examine(Subject& subject) {
   const Instant now = Clock::now();
-  if (const auto& doubt = subject.suspicion;
+  if (const auto doubt = subject.suspicion;
       doubt && !subject.census_open && now - doubt->since >= kSettleTime) {
-    open_census(subject, {subject.roster.id(), doubt->lane, doubt->number, kLongHistory},
-                kShortCensus, 0);
+    take_census(subject, {subject.roster.id(), doubt->lane, doubt->number, kLongHistory},
+                kShortCensus, [this, doubt = *doubt](Subject& still, const Evidence& /*evidence*/) {
+                  still.suspicion.reset();
+                  if (still.dooms(doubt.lane, doubt.number)) return;
+                  watch_.fail(still, unexplained_disagreement(still, doubt.lane, doubt.number));
+                });
   }
+  probed_.clear();
   for (Pending& call : subject.pending) {
     if (auto failure = examine(subject, call, now))
       return watch_.fail(subject, std::move(*failure));
   }
 }
 
-void Inquiry::take_notes(const Subject& subject, Pending& call, Instant now) {
-  if (!call.notes || call.notes->moves != call.transfers.moves) {
-    const Duration stagger = kCensusStagger * subject.roster.rank / subject.roster.size();
-    call.notes = {.serial = ++last_serial_,
-                  .moves = call.transfers.moves,
-                  .since = now,
-                  .waited_since = now,
-                  .next_probe = now + kFirstProbe,
-                  .next_census = now + kFirstCensus + stagger,
-                  .next_warning = watch_.settings().warn_after};
-  }
-  if (call.waiting_thread == 0) call.notes->waited_since = now;
-}
-
 std::optional<Failure> Inquiry::examine(Subject& subject, Pending& call, Instant now) {
-  take_notes(subject, call, now);
+  if (!call.notes || call.notes->moves != call.transfers.moves) {
+    call.notes = new_notes(subject, now);
+    call.notes->moves = call.transfers.moves;
+  }
   Pending::Notes& notes = *call.notes;
+  if (call.waiting_thread == 0) notes.waited_since = now;
   const Duration stuck = now - notes.since;
   if (stuck < kFirstProbe) return std::nullopt;
 
-  const std::vector<int> awaited = subject.awaited(call);
-  const bool takes_any = call.envelope != nullptr && call.envelope->rank < 0;
   const bool probe_is_due = now >= notes.next_probe;
   if (probe_is_due) notes.next_probe = now + std::min(stuck, kLongestProbeInterval);
-  std::size_t probed = 0;
-  for (const int rank : awaited) {
+  bool someone_refuses = false;
+  std::size_t asked = 0;
+  for (const int rank : subject.needed(call)) {
     if (rank == subject.roster.rank || subject.has_gone(rank)) continue;
     // A receive from anyone asks only until it finds someone who may yet send.
-    if (++probed > (takes_any ? 1 : kMostProbed)) break;
-    if (auto failure = check_link(subject, call, rank)) return failure;
-    if (!probe_is_due) continue;
-    watch_.probe(subject, rank, call.lane);
+    if (++asked > (takes_any(call) ? 1 : kMostProbed)) break;
     const Contact& peer = subject.roster[rank].contact;
-    if (!takes_any && stuck > 2 * kSettleTime && !subject.has_gone(rank) &&
+    someone_refuses |= refuses(peer.id);
+    if (auto failure = check_link(subject, call, rank)) return failure;
+    if (!probe_is_due || !probed_.emplace(rank, call.lane).second) continue;
+    watch_.probe(subject, rank, call.lane);
+    if (!takes_any(call) && stuck > 2 * kSettleTime &&
         subject.mailbox.board().link_to(peer.id) == nullptr) {
       watch_.call_for_link(peer);
     }
   }
 
   if (subject.census_open || subject.suspicion) return std::nullopt;
-  const bool someone_has_gone = !subject.farewells.empty() || !subject.lost.empty();
+  // Each new sign of a departure is looked into at once, and an old one as often as probes go out.
+  const std::size_t signs =
+      subject.farewells.size() + subject.lost.size() + (someone_refuses ? 1 : 0);
+  const bool has_news = stuck >= kSettleTime && std::exchange(notes.signs, signs) < signs;
   const bool may_be_deserted =
-      stuck >= kSettleTime && someone_has_gone &&
-      ((call.record.number != 0 && probe_is_due) || !spent_among(subject, call, awaited).empty());
-  const bool may_be_in_cycle = now >= notes.next_census &&
-                               (call.waiting_thread != 0 || call.record.number != 0) &&
-                               watch_.census().recent_questions() < kMostQuestionsPerSecond;
+      stuck >= kSettleTime && signs > 0 &&
+      (((call.record.number != 0 || someone_refuses) && (probe_is_due || has_news)) ||
+       !spent_ranks(subject, call).empty());
+  const bool may_be_in_cycle =
+      (call.waiting_thread != 0 || call.record.number != 0) && is_due_a_census(notes, now);
   const bool must_know = has_timed_out(call, notes, now) || is_due_a_warning(call, notes, now);
   if (!may_be_deserted && !may_be_in_cycle && !must_know) return std::nullopt;
   if (now >= notes.next_census) notes.next_census = now + std::min(stuck, kLongestCensusInterval);
-  open_census(subject, {subject.roster.id(), call.lane, call.record.number, kShortHistory},
-              must_know || may_be_in_cycle ? kLongCensus : kShortCensus, notes.serial);
+  take_census(subject, {subject.roster.id(), call.lane, call.record.number, kShortHistory},
+              must_know || may_be_in_cycle ? kLongCensus : kShortCensus,
+              [this, serial = notes.serial](Subject& still, const Evidence& evidence) {
+                still.mailbox.board().engine().catch_up();
+                for (Pending& asked_about : still.pending) {
+                  if (!asked_about.notes || asked_about.notes->serial != serial) continue;
+                  if (auto failure = judge(still, asked_about, evidence))
+                    watch_.fail(still, *failure);
+                  return;
+                }
+              });
   return std::nullopt;
 }
 
-std::optional<Failure> Inquiry::check_link(Subject& subject, const Pending& call, int rank) {
+std::optional<Failure> Inquiry::check_link(Subject& subject, const Pending& call, int rank) const {
   const Connector& connector = watch_.connector();
   const Contact& peer = subject.roster[rank].contact;
   const Duration limit = watch_.settings().unreachable_after;
@@ -145,19 +228,15 @@ std::optional<Failure> Inquiry::check_link(Subject& subject, const Pending& call
   };
 
   const Wire* wire = connector.wire(peer.id);
-  const DialFailure* no_wire = connector.failure(peer.id, Purpose::watch);
-  if (no_wire != nullptr && no_wire->process_gone) {
-    subject.lost.insert(peer.id);
-    return std::nullopt;
-  }
-  if (wire != nullptr && wire->silence() > limit && stuck > std::min<Duration>(limit, 2s)) {
+  if (wire != nullptr && stuck > std::min<Duration>(limit, 2s) && wire->silence() > limit) {
     return unreachable(
         concat("has been unreachable for ", seconds_text(wire->silence())),
         "\nIts host acknowledges nothing: it is down, or the network to it is. To wait longer, "
         "raise SENNIT_UNREACHABLE_SECONDS.");
   }
   const Mailbox::Correspondent* other = subject.mailbox.find(rank);
-  if (other != nullptr && other->peer->closed && wire != nullptr && stuck > kBrokenLinkGrace) {
+  if (other != nullptr && other->peer->closed && wire != nullptr &&
+      now - subject.broken_links.try_emplace(rank, now).first->second > kBrokenLinkGrace) {
     return unreachable(
         concat("is running, but the link to it broke (", other->peer->why_closed, ')'),
         "\nCheck the network between the two hosts. A new group will make a new link.");
@@ -165,23 +244,60 @@ std::optional<Failure> Inquiry::check_link(Subject& subject, const Pending& call
   if (stuck < limit) return std::nullopt;
   for (const Purpose purpose : {Purpose::data, Purpose::watch}) {
     const auto failure = connector.failure_so_far(peer.id, purpose);
-    if (failure && !failure->host_answered)
+    // A refusal, from a process that has no wire to show that it lives, is for the census to judge.
+    if (failure && !failure->host_answered && (!failure->process_gone || wire != nullptr)) {
       return unreachable("cannot be reached", failure->report);
+    }
   }
   return std::nullopt;
 }
 
-std::vector<int> Inquiry::spent_among(const Subject& subject, const Pending& call,
-                                      const std::vector<int>& awaited) {
-  std::vector<int> spent = awaited;
-  std::erase_if(spent, [&](int rank) { return !subject.is_spent(rank); });
-  const bool takes_any = call.envelope != nullptr && call.envelope->rank < 0;
-  if (takes_any && spent.size() < awaited.size()) spent.clear();
-  return spent;
+void Inquiry::examine_joining(Subject& subject, Subject::Joining& joining) {
+  const Instant now = Clock::now();
+  Pending::Notes& notes = joining.notes;
+  const Duration stuck = now - notes.since;
+  if (stuck < kFirstProbe || joining.meeting->error()) return;
+  if (!joining.elder) {
+    joining.elder = 0;
+    // The newest, since survivors may have been given new global ranks.
+    for (const auto& [route, other] : watch_.subjects()) {
+      if (!other->joined) continue;
+      auto members = members_within(other->roster, subject.roster, joining.meeting->known());
+      if (members.empty()) continue;
+      joining.elder = route;
+      joining.members = std::move(members);
+    }
+  }
+  Subject* elder = watch_.find(*joining.elder);
+  if (elder == nullptr) {
+    joining.meeting->check_refusals();
+    if (stuck >= joining.timeout) joining.meeting->expire();
+    return;
+  }
+  if (elder->census_open) return;
+  const bool probe_is_due = now >= notes.next_probe;
+  if (probe_is_due) notes.next_probe = now + std::min(stuck, kLongestProbeInterval);
+  std::size_t signs = 0;
+  for (const Wait::Target& target : subject.wait_of(joining, now).targets) {
+    signs += elder->lost.contains(target.process) || refuses(target.process) ? 1 : 0;
+    if (!probe_is_due) continue;
+    watch_.connector().dial(elder->roster[elder->roster.rank_of(target.process)].contact,
+                            Purpose::watch);
+  }
+  const bool may_be_deserted =
+      std::exchange(notes.signs, signs) < signs || (signs > 0 && probe_is_due);
+  const bool must_know = stuck >= joining.timeout || is_due_a_census(notes, now);
+  if (!may_be_deserted && !must_know) return;
+  if (now >= notes.next_census) notes.next_census = now + std::min(stuck, kLongestCensusInterval);
+  take_census(*elder, {.group = elder->roster.id(), .history = kShortHistory},
+              must_know ? kLongCensus : kShortCensus,
+              [this, route = subject.mailbox.route()](Subject& still, const Evidence& evidence) {
+                if (Subject* joiner = watch_.find(route)) judge_joining(*joiner, still, evidence);
+              });
 }
 
-void Inquiry::open_census(Subject& subject, const Question& question, Duration limit,
-                          std::uint64_t serial) {
+void Inquiry::take_census(Subject& subject, const Question& question, Duration limit,
+                          Conclusion conclusion) {
   subject.census_open = true;
   // The group may be closed meanwhile, so it is looked up again by its route.
   const std::uint32_t route = subject.mailbox.route();
@@ -191,78 +307,78 @@ void Inquiry::open_census(Subject& subject, const Question& question, Duration l
         const Subject* still = watch_.find(route);
         return still == nullptr || Evidence(still->roster, reports).is_complete();
       },
-      [this, route, serial](const Reports& reports) {
-        if (Subject* still = watch_.find(route)) conclude(*still, reports, serial);
+      [this, route, conclusion = std::move(conclusion)](const Reports& reports) {
+        Subject* still = watch_.find(route);
+        if (still == nullptr) return;
+        still->census_open = false;
+        const Evidence evidence(still->roster, reports);
+        learn(*still, evidence);
+        conclusion(*still, evidence);
       });
 }
 
-// `serial` is that of the notes on the call that was asked about, or zero for a suspicion.
-void Inquiry::conclude(Subject& subject, const Reports& reports, std::uint64_t serial) {
-  subject.census_open = false;
-  const Evidence evidence(subject.roster, reports);
+// Takes in what any census may show, whatever it was for.
+void Inquiry::learn(Subject& subject, const Evidence& evidence) {
   for (int rank = 0; rank < subject.roster.size(); ++rank) {
-    if (const View* view = evidence.view(rank); view != nullptr && view->failure) {
-      watch_.accept(subject, *view->failure);
+    const ProcessId process = subject.roster[rank].contact.id;
+    if (const View* view = evidence.view(rank)) {
+      subject.lost.erase(process);
+      if (view->failure) watch_.accept(subject, *view->failure);
     }
-    // Others' word is as good as a closing wire, except that a farewell also counts frames.
+    if (evidence.has_answered(process) || watch_.connector().wire(process) != nullptr) continue;
+    // Others' word is as good as a closing wire, except that a farewell also counts frames. A
+    // refusal alone is not, since a firewall may be what refuses.
     const Departure* departure = evidence.departure(rank);
-    if (departure != nullptr && !departure->farewell &&
-        watch_.connector().wire(subject.roster[rank].contact.id) == nullptr) {
-      subject.lost.insert(subject.roster[rank].contact.id);
+    if ((departure != nullptr && !departure->farewell) || refuses(process)) {
+      subject.lost.insert(process);
     }
   }
   for (const Lane lane : {Lane::cpu, Lane::cuda}) {
     if (auto failure = find_disagreement(evidence, lane)) watch_.fail(subject, std::move(*failure));
   }
-  if (serial == 0) {
-    const auto doubt = std::exchange(subject.suspicion, std::nullopt);
-    if (doubt && !subject.dooms(doubt->lane, doubt->number)) {
-      watch_.fail(subject, unexplained_disagreement(subject, doubt->lane, doubt->number));
-    }
-    return;
-  }
-  subject.mailbox.board().engine().catch_up();
-  for (Pending& call : subject.pending) {
-    if (!call.notes || call.notes->serial != serial) continue;
-    if (call.notes->moves != call.transfers.moves || call.transfers.mismatch) return;
-    if (auto failure = judge(subject, call, evidence)) watch_.fail(subject, std::move(*failure));
-    return;
-  }
 }
 
 std::optional<Failure> Inquiry::judge(Subject& subject, Pending& call, const Evidence& evidence) {
-  if (!call.notes) return std::nullopt;
+  if (!call.notes || call.notes->moves != call.transfers.moves || call.transfers.mismatch)
+    return {};
   Pending::Notes& notes = *call.notes;
   const Instant now = Clock::now();
   const Roster& roster = subject.roster;
   const Wait wait = subject.wait_of(call, now);
-  if (auto failure =
-          find_deserter(evidence, wait, spent_among(subject, call, subject.awaited(call)))) {
-    return failure;
-  }
+  if (auto failure = find_deserter(evidence, wait, spent_ranks(subject, call))) return failure;
 
-  const Blame blame = find_blame(evidence, roster.rank, wait);
-  const std::string what = concat(describe(call.record, call.lane, roster.name),
-                                  call.site.empty() ? "" : concat(", at ", printable(call.site)));
-  if (has_timed_out(call, notes, now)) {
-    // The word "timeout", between spaces, is what PyTorch's own tests look for.
-    return Failure{blame.cause,
-                   concat(blame.summary, ": timeout after ", seconds_text(call.timeout), " in ",
-                          what, blame.details),
-                   blame.ranks};
-  }
-  const int own = roster.global(roster.rank);
-  bool warns = is_due_a_warning(call, notes, now) && speaks_for_all(evidence, wait);
-  if (is_due_a_warning(call, notes, now)) notes.next_warning = 2 * (now - notes.since);
-  if (blame.cause == Cause::deadlock && now - notes.since >= kFirstCensus) {
-    const bool is_new = !std::exchange(notes.warned_of_cycle, true);
-    warns = (warns || is_new) && blame.ranks.front() == own;
-  }
-  if (warns) {
-    watch_.settings().log.warn(blame.summary, ": still waiting after ",
-                               seconds_text(now - notes.since), " in ", what, blame.details);
-  }
+  const Blame blame = find_blame(evidence, roster.rank, wait, roster.name);
+  const std::string what = describe(wait, roster.name);
+  if (blame.is_certain) return Failure{blame.cause, blame.summary + blame.details, blame.ranks};
+  if (has_timed_out(call, notes, now)) return timeout_of(blame, call.timeout, what);
+  const bool is_due = is_due_a_warning(call, notes, now);
+  if (is_due) notes.next_warning = 2 * (now - notes.since);
+  warn_if_due(watch_.settings().log, blame, roster.global(roster.rank),
+              is_due && speaks_for_all(evidence, wait), notes, what);
   return std::nullopt;
+}
+
+void Inquiry::judge_joining(Subject& subject, const Subject& elder, const Evidence& evidence) {
+  if (!subject.joining || subject.joining->meeting->error()) return;
+  Subject::Joining& joining = *subject.joining;
+  const Instant now = Clock::now();
+  const Wait wait = subject.wait_of(joining, now);
+  const std::string what = describe(wait, subject.roster.name);
+  std::vector<int> gone;
+  for (const Wait::Target& target : wait.targets) {
+    if (elder.lost.contains(target.process)) gone.push_back(elder.roster.rank_of(target.process));
+  }
+  if (auto failure = desertion(evidence, what, gone)) return watch_.fail(subject, *failure);
+
+  const Blame blame = find_blame(evidence, elder.roster.rank, wait, subject.roster.name);
+  if (now - joining.notes.since < joining.timeout) {
+    warn_if_due(watch_.settings().log, blame, elder.roster.global(elder.roster.rank), false,
+                joining.notes, what);
+  } else if (blame.ranks.empty()) {
+    joining.meeting->expire();
+  } else {
+    watch_.fail(subject, timeout_of(blame, joining.timeout, what));
+  }
 }
 
 }  // namespace sennit

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <set>
 
 #include "watch/evidence.hpp"
 #include "watch/subject.hpp"
@@ -17,22 +19,28 @@ class Inquiry {
  public:
   explicit Inquiry(Watch& watch) : watch_(watch) {}
 
-  // Called at every tick.
+  // These two are called at every tick.
   void examine(Subject& subject);
+  void examine_joining(Subject& subject, Subject::Joining& joining);
+
+  Pending::Notes new_notes(const Subject& subject, Instant now);
 
  private:
+  using Conclusion = std::function<void(Subject&, const Evidence&)>;
+
   std::optional<Failure> examine(Subject& subject, Pending& call, Instant now);
-  void take_notes(const Subject& subject, Pending& call, Instant now);
-  std::optional<Failure> check_link(Subject& subject, const Pending& call, int rank);
-  [[nodiscard]] static std::vector<int> spent_among(const Subject& subject, const Pending& call,
-                                                    const std::vector<int>& awaited);
-  void open_census(Subject& subject, const Question& question, Duration limit,
-                   std::uint64_t serial);
-  void conclude(Subject& subject, const Reports& reports, std::uint64_t serial);
+  std::optional<Failure> check_link(Subject& subject, const Pending& call, int rank) const;
+  [[nodiscard]] bool refuses(ProcessId process) const;
+  [[nodiscard]] bool is_due_a_census(const Pending::Notes& notes, Instant now) const;
+  void take_census(Subject& subject, const Question& question, Duration limit,
+                   Conclusion conclusion);
+  void learn(Subject& subject, const Evidence& evidence);
   std::optional<Failure> judge(Subject& subject, Pending& call, const Evidence& evidence);
+  void judge_joining(Subject& subject, const Subject& elder, const Evidence& evidence);
 
   Watch& watch_;
   std::uint64_t last_serial_ = 0;
+  std::set<std::pair<int, Lane>> probed_;  // in this examination, for any of the subject's calls
 };
 
 }  // namespace sennit

@@ -43,22 +43,20 @@ struct Standing {
   CallNumbers started{};
   CallNumbers finished{};
   std::array<std::vector<Record>, kSequences> records;
-  std::string site;  // of the call that was asked about, if it is known
-  // The error that its process got in any group, if it has made no call since. That, rather than
-  // the member itself, is then what holds others up.
-  std::optional<Failure> trouble;
+  std::string site;                // of the call that was asked about, if it is known
+  std::optional<Failure> trouble;  // in a farewell; see Report::trouble
 };
 
 // That a member has gone, as its neighbours know it.
 struct Departure {
-  static auto fields(auto& self) { return std::tie(self.rank, self.last_heard, self.farewell); }
+  static auto fields(auto& self) { return std::tie(self.process, self.last_heard, self.farewell); }
 
-  std::int32_t rank = 0;
+  ProcessId process = 0;
   std::optional<Record> last_heard;
   std::optional<Standing> farewell;  // none if it died
 };
 
-// A call that is pending.
+// A call that is pending, or the joining of a group.
 struct Wait {
   struct Target {
     static auto fields(auto& self) { return std::tie(self.process, self.global_rank); }
@@ -67,7 +65,8 @@ struct Wait {
   };
 
   static auto fields(auto& self) {
-    return std::tie(self.call, self.lane, self.milliseconds, self.thread, self.site, self.targets);
+    return std::tie(self.call, self.lane, self.milliseconds, self.thread, self.site, self.targets,
+                    self.is_joining);
   }
 
   Record call;
@@ -76,6 +75,7 @@ struct Wait {
   std::uint64_t thread = 0;        // that is blocked in it, or zero
   std::string site;
   std::vector<Target> targets;  // whom it waits for directly
+  bool is_joining = false;
 };
 
 // One process's part in one group.
@@ -98,12 +98,18 @@ struct View {
 struct Report {
   [[nodiscard]] const View* view_of(std::uint64_t group) const;
 
-  static auto fields(auto& self) { return std::tie(self.process, self.host, self.pid, self.views); }
+  static auto fields(auto& self) {
+    return std::tie(self.process, self.host, self.pid, self.views, self.trouble, self.cut_off);
+  }
 
   ProcessId process = 0;
   std::string host;
   std::int32_t pid = 0;
   std::vector<View> views;
+  // The error that it got in any group, if it has made no call since. That, rather than the process
+  // itself, is then what holds others up.
+  std::optional<Failure> trouble;
+  std::vector<ProcessId> cut_off;  // peers whose hosts have stopped acknowledging
 };
 
 // What a census asks.

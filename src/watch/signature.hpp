@@ -51,6 +51,7 @@ struct Signature {
     return std::tie(self.kind, self.dtype, self.op, self.on_device, self.root, self.count,
                     self.detail);
   }
+  bool operator==(const Signature&) const = default;
 
   Kind kind = Kind::barrier;
   DType dtype = DType::byte;

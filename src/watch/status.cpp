@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
 #include "watch/blame.hpp"
 
@@ -46,41 +45,55 @@ std::pair<const View*, const Wait*> main_wait(const Report& report) {
   return found;
 }
 
-std::string row(const Evidence& evidence, int rank) {
-  const Contact& contact = evidence.roster[rank].contact;
-  const auto report = evidence.reports.find(contact.id);
-  const Departure* departure = evidence.departure(rank);
-  std::string state = departure == nullptr ? "frozen" : departure->farewell ? "left" : "dead";
-  const View* view = nullptr;
+struct Row {
+  [[nodiscard]] std::string json() const {
+    const auto or_null = [](bool is_known, std::string text) { return is_known ? text : "null"; };
+    const Record shown = call != nullptr ? *call : Record{};
+    const Wait waiting = wait != nullptr ? *wait : Wait{};
+    return concat(R"({"rank":)", rank, R"(,"process":")", contact->id, R"(","host":)",
+                  json_string(contact->host), R"(,"pid":)", contact->pid, R"(,"state":)",
+                  json_string(state), R"(,"group":)", json_string(group), R"(,"call":)",
+                  or_null(call != nullptr, json_string(describe(shown))), R"(,"number":)",
+                  or_null(shown.number != 0, concat(shown.number)), R"(,"milliseconds":)",
+                  or_null(wait != nullptr, concat(waiting.milliseconds)), R"(,"site":)",
+                  or_null(!waiting.site.empty(), json_string(waiting.site)), R"(,"waiting_for":)",
+                  json_list(awaited), '}');
+  }
+
+  int rank;
+  const Contact* contact;
+  std::string state;
+  std::string group;
+  const Record* call = nullptr;
   const Wait* wait = nullptr;
-  if (report != evidence.reports.end()) {
-    std::tie(view, wait) = main_wait(report->second);
-    if (view == nullptr) view = evidence.view(rank);
-    state = wait != nullptr   ? "waiting"
-            : view == nullptr ? "left"
-            : view->failure   ? "failed"
-                              : "running";
+  std::vector<int> awaited{};
+};
+
+Row row_of(const Evidence& evidence, int rank) {
+  const Contact& contact = evidence.roster[rank].contact;
+  const Departure* departure = evidence.departure(rank);
+  Row row{evidence.roster.global(rank), &contact, "left", evidence.roster.name};
+  if (const Standing* standing = evidence.standing(rank)) {
+    for (const std::vector<Record>& records : standing->records) {
+      if (row.call == nullptr && !records.empty()) row.call = &records.back();
+    }
+  } else if (departure != nullptr && departure->last_heard) {
+    row.call = &*departure->last_heard;
   }
-  const Record* call = wait != nullptr ? &wait->call : nullptr;
-  const Standing* standing = evidence.standing(rank);
-  for (std::size_t i = 0; i < kSequences && call == nullptr && standing != nullptr; ++i) {
-    if (!standing->records[i].empty()) call = &standing->records[i].back();
+  const auto report = evidence.reports.find(contact.id);
+  if (report == evidence.reports.end()) {
+    if (departure == nullptr || !departure->farewell)
+      row.state = name(evidence.why_silent(contact.id));
+  } else if (const auto [view, wait] = main_wait(report->second); wait != nullptr) {
+    row.state = wait->is_joining ? "joining" : "waiting";
+    row.group = view->name;
+    row.call = wait->is_joining ? nullptr : &wait->call;
+    row.wait = wait;
+    for (const Wait::Target& target : wait->targets) row.awaited.push_back(target.global_rank);
+  } else if (const View* own = evidence.view(rank)) {
+    row.state = own->failure ? "failed" : "running";
   }
-  if (call == nullptr && departure != nullptr && departure->last_heard)
-    call = &*departure->last_heard;
-  std::vector<int> awaited;
-  if (wait != nullptr) {
-    for (const Wait::Target& target : wait->targets) awaited.push_back(target.global_rank);
-  }
-  return concat(
-      R"({"rank":)", evidence.roster.global(rank), R"(,"host":)", json_string(contact.host),
-      R"(,"pid":)", contact.pid, R"(,"state":)", json_string(state), R"(,"group":)",
-      json_string(view != nullptr ? view->name : evidence.roster.name), R"(,"call":)",
-      call != nullptr ? json_string(describe(*call)) : "null", R"(,"number":)",
-      call != nullptr && call->number != 0 ? concat(call->number) : "null", R"(,"milliseconds":)",
-      wait != nullptr ? concat(wait->milliseconds) : "null", R"(,"site":)",
-      wait != nullptr && !wait->site.empty() ? json_string(wait->site) : "null",
-      R"(,"waiting_for":)", json_list(awaited), '}');
+  return row;
 }
 
 // Explains the job's longest wait, or else a failure. The flag says whether all is well.
@@ -98,9 +111,9 @@ std::pair<bool, std::string> verdict(const Watch::Subjects& subjects, const Evid
       for (const Wait& wait : view->waits) {
         if (wait.milliseconds <= longest || (wait.thread == 0 && wait.call.number == 0)) continue;
         longest = wait.milliseconds;
-        text = concat(find_blame(evidence, rank, wait).summary, ": waiting for ",
+        text = concat(find_blame(evidence, rank, wait, view->name).summary, ": waiting for ",
                       seconds_text(std::chrono::milliseconds(longest)), " in ",
-                      describe(wait.call, wait.lane, view->name));
+                      describe(wait, view->name));
       }
     }
   }
@@ -112,15 +125,15 @@ std::pair<bool, std::string> verdict(const Watch::Subjects& subjects, const Evid
     if (report == world.reports.end()) {
       const Departure* departure = world.departure(rank);
       if (departure != nullptr && departure->farewell) continue;
-      return {false,
-              concat(world.introduce(rank), departure != nullptr ? " has died" : " is frozen")};
+      return {false, concat(world.introduce(rank), " is ",
+                            name(world.why_silent(world.roster[rank].contact.id)))};
     }
     const auto [view, wait] = main_wait(report->second);
     if (wait != nullptr && wait->thread != 0 && wait->milliseconds > kSlowMilliseconds) {
       Wait direct = *wait;
       direct.call.number = 0;
-      return {false, concat(find_blame(world, rank, direct).summary, ": waiting in ",
-                            describe(wait->call, wait->lane, view->name))};
+      return {false, concat(find_blame(world, rank, direct, view->name).summary, ": waiting in ",
+                            describe(*wait, view->name))};
     }
   }
   return {true, "no call has been waiting for long"};
@@ -137,16 +150,23 @@ const Subject* largest(const Watch::Subjects& subjects) {
 }
 
 std::string describe_joining(const Watch::Subjects& subjects, const Contact& self) {
-  if (subjects.empty())
+  const Subject* subject = subjects.empty() ? nullptr : subjects.begin()->second;
+  if (subject == nullptr || !subject->joining) {
     return R"({"job":null,"healthy":true,"verdict":"no group is open","ranks":[]})";
-  const Roster& roster = subjects.begin()->second->roster;
-  return concat(
-      R"({"job":null,"healthy":false,"verdict":)",
-      json_string(concat("waiting for all ", roster.size(), " ranks to join group ",
-                         in_quotes(roster.name))),
-      R"(,"ranks":[{"rank":)", roster.global(roster.rank), R"(,"host":)", json_string(self.host),
-      R"(,"pid":)", self.pid, R"(,"state":"joining","group":)", json_string(roster.name),
-      R"(,"call":null,"number":null,"milliseconds":null,"site":null,"waiting_for":[]}]})");
+  }
+  const Roster& roster = subject->roster;
+  const Wait wait = subject->wait_of(*subject->joining, Clock::now());
+  const Row row{roster.global(roster.rank),
+                &self,
+                "joining",
+                roster.name,
+                nullptr,
+                &wait,
+                roster.global(subject->joining->meeting->awaited())};
+  return concat(R"({"job":null,"healthy":false,"verdict":)",
+                json_string(concat("waiting for all ", roster.size(), " ranks to join group ",
+                                   in_quotes(roster.name))),
+                R"(,"ranks":[)", row.json(), "]}");
 }
 
 std::string describe_job(const Watch& watch, const Reports& reports) {
@@ -155,7 +175,8 @@ std::string describe_job(const Watch& watch, const Reports& reports) {
   const Evidence evidence(world->roster, reports);
   std::vector<std::string> rows;
   rows.reserve(world->roster.cards.size());
-  for (int rank = 0; rank < world->roster.size(); ++rank) rows.push_back(row(evidence, rank));
+  for (int rank = 0; rank < world->roster.size(); ++rank)
+    rows.push_back(row_of(evidence, rank).json());
   const auto [healthy, text] = verdict(watch.subjects(), evidence);
   return concat(R"({"job":")", world->roster.id(), R"(","healthy":)", healthy ? "true" : "false",
                 R"(,"verdict":)", json_string(text), R"(,"ranks":[)", join(rows, ","), "]}");

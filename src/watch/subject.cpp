@@ -20,6 +20,18 @@ std::vector<int> Subject::awaited(const Pending& call) const {
   return others;
 }
 
+std::vector<int> Subject::needed(const Pending& call) const {
+  std::vector<int> ranks = awaited(call);
+  if (call.record.number == 0) return ranks;
+  for (int rank = 0; rank < roster.size(); ++rank) {
+    const Mailbox::Correspondent* other = mailbox.find(rank);
+    if (other != nullptr && other->lanes[index_of(call.lane)].awaits_room()) ranks.push_back(rank);
+  }
+  std::ranges::sort(ranks);
+  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
+  return ranks;
+}
+
 bool Subject::is_spent(int rank) const {
   if (!has_gone(rank)) return false;
   const Mailbox::Correspondent* other = mailbox.find(rank);
@@ -55,13 +67,32 @@ Wait Subject::wait_of(const Pending& call, Instant now) const {
   const Duration waited = call.notes ? now - call.notes->since : 0s;
   Wait wait{call.record,         call.lane, static_cast<std::uint64_t>(waited / 1ms),
             call.waiting_thread, call.site, {}};
+  if (wait.thread == 0 && is_sequence(call.lane)) wait.thread = thread_behind(call.lane);
   for (const int rank : awaited(call)) {
     wait.targets.push_back({roster[rank].contact.id, roster.global(rank)});
   }
   return wait;
 }
 
+Wait Subject::wait_of(const Joining& attempt, Instant now) const {
+  Wait wait;
+  wait.is_joining = true;
+  wait.milliseconds = static_cast<std::uint64_t>((now - attempt.notes.since) / 1ms);
+  wait.thread = attempt.thread;
+  if (attempt.members.empty()) return wait;
+  for (const int rank : attempt.meeting->awaited()) {
+    wait.targets.push_back(attempt.members[static_cast<std::size_t>(rank)]);
+  }
+  return wait;
+}
+
 View Subject::view(const Question& question, Instant now) const {
+  if (joining) {
+    // Until it has an identity, a group goes by its name.
+    return {mix(0, roster.name),      roster.name, roster.global(roster.rank),
+            joining->thread,          {},          {},
+            {wait_of(*joining, now)}, {}};
+  }
   const bool is_asked = question.group == roster.id();
   View view{roster.id(),
             roster.name,
@@ -79,17 +110,19 @@ View Subject::view(const Question& question, Instant now) const {
     }
   }
   if (farewells.empty() && lost.empty()) return view;
+  // Finishing such a call proves that the other ranks made it too.
+  std::optional<Record> made_by_all;
+  const Journal& journal = journals[index_of(Lane::cpu)];
+  for (const Record& record : journal.up_to(journal.finished(), Journal::kLength)) {
+    if (needs_everyone(record.signature.kind)) made_by_all = record;
+  }
   for (int rank = 0; rank < roster.size(); ++rank) {
     if (!has_gone(rank)) continue;
-    Departure& departure = view.departures.emplace_back(Departure{rank, {}, {}});
-    if (const auto told = last_probed.find(rank); told != last_probed.end()) {
+    Departure& departure =
+        view.departures.emplace_back(Departure{roster[rank].contact.id, made_by_all, {}});
+    const auto told = last_probed.find(rank);
+    if (told != last_probed.end() && (!made_by_all || made_by_all->number < told->second.number)) {
       departure.last_heard = told->second;
-    }
-    // Finishing such a call proves that the other rank made it too.
-    const Journal& journal = journals[index_of(Lane::cpu)];
-    for (const Record& record : journal.up_to(journal.finished(), Journal::kLength)) {
-      const bool is_later = !departure.last_heard || departure.last_heard->number < record.number;
-      if (is_later && needs_everyone(record.signature.kind)) departure.last_heard = record;
     }
     if (const auto farewell = farewells.find(rank); farewell != farewells.end()) {
       departure.farewell = farewell->second.standing;

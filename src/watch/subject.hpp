@@ -8,7 +8,7 @@
 #include <string>
 
 #include "base/chain.hpp"
-#include "connect/roster.hpp"
+#include "connect/rendezvous.hpp"
 #include "links/mailbox.hpp"
 #include "watch/notice.hpp"
 
@@ -25,6 +25,7 @@ struct Pending : Chained<Pending> {
     Instant next_probe{};
     Instant next_census{};
     Duration next_warning{};
+    std::size_t signs = 0;  // of departures, that have been looked into
     bool warned_of_cycle = false;
   };
 
@@ -53,6 +54,17 @@ class Subject {
     std::uint64_t number = 0;
     Instant since{};
   };
+  // For as long as the members are meeting.
+  struct Joining {
+    Rendezvous* meeting = nullptr;
+    Duration timeout{};
+    std::uint64_t thread = 0;
+    Pending::Notes notes{};
+    // An open group that has all the members, if there is one, and what they are in it. That is
+    // how a member that is missing here is found to be dead, or waiting elsewhere.
+    std::optional<std::uint32_t> elder{};  // its route, or zero; none until it has been looked for
+    std::vector<Wait::Target> members{};
+  };
 
   Subject(Switchboard& board, Roster members, Mailbox::Reach reach)
       : roster(std::move(members)), mailbox(board, roster.rank, roster.size(), std::move(reach)) {}
@@ -61,6 +73,8 @@ class Subject {
 
   // Ends each pending call that `failure`, which has just been set or widened, covers.
   virtual void end_failed_calls() = 0;
+  // A thread that is blocked in a call that is queued behind the sequence's current one, or zero.
+  [[nodiscard]] virtual std::uint64_t thread_behind(Lane /*lane*/) const { return 0; }
 
   // Whether `failure` covers a call.
   [[nodiscard]] bool dooms(Lane lane, std::uint64_t number) const {
@@ -68,6 +82,8 @@ class Subject {
   }
   // The ranks that a call waits for directly.
   [[nodiscard]] std::vector<int> awaited(const Pending& call) const;
+  // Those, and the ranks that it has yet to send to.
+  [[nodiscard]] std::vector<int> needed(const Pending& call) const;
   [[nodiscard]] bool has_gone(int rank) const {
     return farewells.contains(rank) || lost.contains(roster[rank].contact.id);
   }
@@ -76,10 +92,12 @@ class Subject {
   [[nodiscard]] Standing standing(const Question& question) const;
   [[nodiscard]] View view(const Question& question, Instant now) const;
   [[nodiscard]] Wait wait_of(const Pending& call, Instant now) const;
+  [[nodiscard]] Wait wait_of(const Joining& attempt, Instant now) const;
 
   Roster roster;
   Mailbox mailbox;
   bool joined = false;
+  std::optional<Joining> joining;
   std::array<Journal, kSequences> journals;
   Chain<Pending> pending;
   std::uint64_t calling_thread = 0;
@@ -88,11 +106,13 @@ class Subject {
   // The watch's own notes.
   std::map<int, Farewell> farewells;
   std::set<ProcessId> lost;
-  std::map<int, Record> last_probed;  // the latest call that each rank has told of
+  std::map<int, Record> last_probed;    // the latest call that each rank has told of
+  std::map<int, Instant> broken_links;  // when each was first found closed
   std::optional<Suspicion> suspicion;
   CallNumbers seen{};       // calls started, at the last tick
   CallNumbers announced{};  // the latest that neighbours were told of
   bool census_open = false;
+  bool said_farewell = false;
 
  protected:
   ~Subject() = default;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/codec.hpp"
+#include "runtime/thread.hpp"
 
 namespace sennit {
 namespace {
@@ -13,6 +14,15 @@ constexpr int kTicksBeforeSleep = 20;
 
 constexpr std::size_t kEpitaphsKept = 32;
 constexpr std::uint32_t kCallsInFarewell = 8;
+constexpr std::size_t kMostUnsent = 1024;
+
+// A host that has owed an acknowledgement for this long is cut off, rather than its process frozen.
+constexpr Duration kCutOffSilence = 500ms;
+
+std::uint64_t frames_sent_to(const Subject& subject, int rank) {
+  const Mailbox::Correspondent* other = subject.mailbox.find(rank);
+  return other != nullptr ? other->frames_sent() : 0;
+}
 
 }  // namespace
 
@@ -29,7 +39,11 @@ Watch::Watch(EventLoop& loop, Connector& connector, Switchboard& board, const Se
   };
 }
 
-void Watch::add(Subject& subject) { subjects_[subject.mailbox.route()] = &subject; }
+void Watch::add(Subject& subject, Rendezvous& meeting, Duration timeout) {
+  subjects_[subject.mailbox.route()] = &subject;
+  subject.joining = {&meeting, timeout, this_thread(), inquiry_.new_notes(subject, Clock::now())};
+  stir();
+}
 
 Subject* Watch::find(std::uint32_t route) const {
   const auto entry = subjects_.find(route);
@@ -38,27 +52,39 @@ Subject* Watch::find(std::uint32_t route) const {
 
 void Watch::joined(Subject& subject) {
   subject.joined = true;
-  std::erase_if(subject.lost, [&](ProcessId process) {
-    return std::ranges::none_of(subject.roster.cards,
-                                [&](const Card& card) { return card.contact.id == process; });
-  });
-  if (subject.failure) spread_failure(subject, 0);
+  subject.joining.reset();
+  is_troubled_ = false;
+  std::erase_if(subject.lost,
+                [&](ProcessId process) { return subject.roster.rank_of(process) < 0; });
+  spread_failure(subject, 0);
+}
+
+Standing Watch::last_standing(const Subject& subject) const {
+  Standing standing = subject.standing({.history = kCallsInFarewell});
+  standing.trouble = trouble();
+  return standing;
+}
+
+void Watch::say_farewell(Subject& subject) {
+  if (std::exchange(subject.said_farewell, true)) return;
+  for (int rank = 0; rank < subject.roster.size(); ++rank) {
+    if (connector_.wire(subject.roster[rank].contact.id) != nullptr) say_farewell(subject, rank);
+  }
+}
+
+void Watch::say_farewell(const Subject& subject, int rank) {
+  const Roster& roster = subject.roster;
+  send_or_dial(roster[rank].contact,
+               notice::Farewell{roster[rank].route, roster.rank, frames_sent_to(subject, rank),
+                                last_standing(subject)});
 }
 
 void Watch::remove(Subject& subject) {
   if (subjects_.erase(subject.mailbox.route()) == 0) return;
-  // Neighbours that came after a failure in joining have yet to hear of it.
-  if (subject.failure && !subject.joined) spread_failure(subject, 0);
-  const Roster& roster = subject.roster;
-  Epitaph epitaph{subject.mailbox.route(), subject.standing({.history = kCallsInFarewell}), {}};
-  epitaph.standing.trouble = trouble();
-  for (int rank = 0; rank < roster.size(); ++rank) {
-    const Mailbox::Correspondent* other = subject.mailbox.find(rank);
-    const std::uint64_t frames = other != nullptr ? other->frames_sent() : 0;
-    if (frames > 0) epitaph.frames[rank] = frames;
-    if (connector_.wire(roster[rank].contact.id) == nullptr) continue;
-    send_notice(connector_, roster[rank].contact.id,
-                notice::Farewell{roster[rank].route, roster.rank, frames, epitaph.standing});
+  say_farewell(subject);
+  Epitaph epitaph{subject.mailbox.route(), last_standing(subject), {}};
+  for (int rank = 0; rank < subject.roster.size(); ++rank) {
+    if (const std::uint64_t frames = frames_sent_to(subject, rank)) epitaph.frames[rank] = frames;
   }
   epitaphs_.push_back(std::move(epitaph));
   if (epitaphs_.size() > kEpitaphsKept) epitaphs_.pop_front();
@@ -83,6 +109,10 @@ void Watch::tick() {
   board_.engine().catch_up();
   board_.tidy();
   for (const auto& [route, subject] : subjects_) {
+    if (subject->joining) {
+      active_ = true;
+      inquiry_.examine_joining(*subject, *subject->joining);
+    }
     if (!subject->joined) continue;
     announce_if_quiet(*subject);
     active_ |= !subject->pending.empty() || subject->suspicion.has_value();
@@ -111,17 +141,16 @@ void Watch::probe(Subject& subject, int rank, Lane lane) {
   if (rank == roster.rank || subject.has_gone(rank)) return;
   const Journal& journal = subject.journals[is_sequence(lane) ? index_of(lane) : 0];
   const Record* latest = journal.find(journal.started());
-  notice::Probe probe{roster[rank].route,
-                      subject.mailbox.route(),
-                      roster.rank,
-                      rank,
-                      is_sequence(lane) ? lane : Lane::cpu,
-                      latest != nullptr ? *latest : Record{}};
-  const Contact& peer = roster[rank].contact;
-  if (connector_.wire(peer.id) != nullptr) return send_notice(connector_, peer.id, probe);
-  constexpr std::size_t kMostUnsent = 1024;
+  send_or_dial(
+      roster[rank].contact,
+      notice::Probe{roster[rank].route, subject.mailbox.route(), roster.rank, rank,
+                    is_sequence(lane) ? lane : Lane::cpu, latest != nullptr ? *latest : Record{}});
+}
+
+void Watch::send_or_dial(const Contact& peer, const Notice& notice) {
+  if (connector_.wire(peer.id) != nullptr) return send_notice(connector_, peer.id, notice);
   if (unsent_.size() >= kMostUnsent) unsent_.clear();
-  unsent_[peer.id] = probe;
+  unsent_[peer.id] = notice;
   connector_.dial(peer, Purpose::watch);
 }
 
@@ -166,6 +195,7 @@ void Watch::accept(Subject& subject, const Failure& failure, ProcessId from) {
   if (!is_news) return;
   // Others hear before any caller here does, who may end the process.
   spread_failure(subject, from);
+  if (subject.joining && known.while_joining) subject.joining->meeting->abandon(known.error());
   subject.end_failed_calls();
 }
 
@@ -179,12 +209,13 @@ void Watch::spread_failure(const Subject& subject, ProcessId except) {
 
 Report Watch::report(const Question& question) const {
   const Contact& self = connector_.self();
-  Report report{self.id, self.host, self.pid, {}};
+  Report report{self.id, self.host, self.pid, {}, trouble(), {}};
   const Instant now = Clock::now();
   for (const auto& [route, subject] : subjects_) {
-    if (!subject->joined) continue;
     report.views.push_back(subject->view(question, now));
-    report.views.back().standing.trouble = trouble();
+  }
+  for (const ProcessId peer : connector_.wired_peers()) {
+    if (connector_.wire(peer)->silence() > kCutOffSilence) report.cut_off.push_back(peer);
   }
   return report;
 }
@@ -196,14 +227,20 @@ void Watch::on_message(ProcessId from, std::string_view bytes) {
 }
 
 void Watch::on_wire(ProcessId peer) {
+  for (const auto& [route, subject] : subjects_) subject->lost.erase(peer);
   if (const auto unsent = unsent_.extract(peer)) send_notice(connector_, peer, unsent.mapped());
 }
 
 void Watch::on_lost(ProcessId peer) {
-  const auto is_peer = [peer](const Card& card) { return card.contact.id == peer; };
   for (const auto& [route, subject] : subjects_) {
-    if (!subject->joined || std::ranges::any_of(subject->roster.cards, is_peer)) {
-      subject->lost.insert(peer);
+    const Roster& roster = subject->roster;
+    const int rank = roster.rank_of(peer);
+    if (rank >= 0 || !subject->joined) subject->lost.insert(peer);
+    if (rank < 0 || subject->farewells.contains(rank)) continue;
+    // It may be the network that closed the wire. A new one is made before any call gives up.
+    if (const Contact& contact = roster[rank].contact;
+        contact.neighbourhood != connector_.self().neighbourhood) {
+      connector_.dial(contact, Purpose::watch);
     }
   }
   stir();
@@ -212,6 +249,7 @@ void Watch::on_lost(ProcessId peer) {
 void Watch::receive(ProcessId from, const notice::Probe& probe) {
   if (Subject* subject = find(probe.route)) {
     if (!subject->roster.has(probe.rank) || !is_sequence(probe.lane)) return;
+    if (subject->said_farewell) return say_farewell(*subject, probe.rank);
     // The sender may be waiting for room on a link that nobody here is polling.
     board_.engine().catch_up();
     if (subject->failure) {

@@ -19,10 +19,15 @@ class Watch final : public Connector::Client {
 
   Watch(EventLoop& loop, Connector& connector, Switchboard& board, const Settings& settings);
 
-  void add(Subject& subject);
+  // The calling thread is about to join through `meeting`. The watch keeps its time.
+  void add(Subject& subject, Rendezvous& meeting, Duration timeout);
   // The subject's roster is now complete.
   void joined(Subject& subject);
-  // Says farewell to the other members, and forgets the subject.
+  // Says farewell to the members that there are wires to, unless that has been done.
+  void say_farewell(Subject& subject);
+  // Says it to one member, again if need be, which makes it take in what has been sent to it.
+  void say_farewell(const Subject& subject, int rank);
+  // Says farewell, and forgets the subject.
   void remove(Subject& subject);
   [[nodiscard]] const Subjects& subjects() const { return subjects_; }
   [[nodiscard]] Subject* find(std::uint32_t route) const;
@@ -36,6 +41,8 @@ class Watch final : public Connector::Client {
   }
   // A caller has been given this error.
   void note_trouble(const Failure& failure);
+  // That error, if no call has been made and no group joined since.
+  [[nodiscard]] std::optional<Failure> trouble() const;
   // Another rank is known to disagree about a call.
   void suspect(Subject& subject, Lane lane, std::uint64_t number);
 
@@ -70,11 +77,12 @@ class Watch final : public Connector::Client {
 
   void tick();
   void stir();
+  void send_or_dial(const Contact& peer, const Notice& notice);
+  [[nodiscard]] Standing last_standing(const Subject& subject) const;
   void announce_if_quiet(Subject& subject);
   void spread_failure(const Subject& subject, ProcessId except);
   void compare(Subject& subject, Lane lane, const Record& theirs);
   [[nodiscard]] Report report(const Question& question) const;
-  [[nodiscard]] std::optional<Failure> trouble() const;
 
   void receive(ProcessId from, const notice::Probe& probe);
   void receive(ProcessId from, notice::Farewell farewell);

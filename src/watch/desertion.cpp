@@ -1,0 +1,111 @@
+#include "watch/desertion.hpp"
+
+#include <algorithm>
+
+namespace sennit {
+namespace {
+
+// Whether a member that would have had the rank's farewell has answered.
+bool has_witness(const Evidence& evidence, int rank) {
+  return std::ranges::any_of(evidence.roster.neighbours_of(rank),
+                             [&](int neighbour) { return evidence.view(neighbour) != nullptr; });
+}
+
+}  // namespace
+
+std::string last_call_of(const Standing& standing) {
+  const Record* last = nullptr;
+  for (const std::vector<Record>& records : standing.records) {
+    if (last == nullptr && !records.empty()) last = &records.back();
+  }
+  if (last == nullptr) return "It has started no collective in this group.";
+  return concat("Its last collective in this group was #", last->number, ", ", describe(*last),
+                '.');
+}
+
+Failure secondary(Failure trouble, const std::string& consequence) {
+  const std::size_t first_line = trouble.message.find('\n');
+  trouble.message.insert(std::min(first_line, trouble.message.size()), concat('\n', consequence));
+  trouble.first_failed = {};
+  trouble.while_joining = false;
+  return trouble;
+}
+
+const Failure* trouble_of(const Departure* departure) {
+  const bool has_one = departure != nullptr && departure->farewell && departure->farewell->trouble;
+  return has_one ? &*departure->farewell->trouble : nullptr;
+}
+
+std::optional<Failure> find_deserter(const Evidence& evidence, const Wait& wait,
+                                     const std::vector<int>& spent) {
+  std::vector<int> deserters = spent;
+  if (const std::uint64_t number = wait.call.number; number != 0) {
+    const std::size_t sequence = index_of(wait.lane);
+    bool someone_is_absent = false;
+    std::vector<int> dead;
+    for (int rank = 0; rank < evidence.roster.size(); ++rank) {
+      const Standing* standing = evidence.standing(rank);
+      const Departure* departure = evidence.departure(rank);
+      someone_is_absent |= standing != nullptr && standing->started[sequence] < number;
+      if (departure == nullptr) continue;
+      if (!departure->farewell) dead.push_back(rank);
+      if (departure->farewell && departure->farewell->finished[sequence] < number) {
+        deserters.push_back(rank);
+      }
+    }
+    // The dead cannot have finished a call that needs a rank that has yet to start it.
+    if (someone_is_absent && needs_everyone(wait.call.signature.kind)) {
+      deserters.insert(deserters.end(), dead.begin(), dead.end());
+    }
+  }
+  return desertion(evidence, describe(wait, evidence.roster.name), std::move(deserters));
+}
+
+std::optional<Failure> desertion(const Evidence& evidence, const std::string& what,
+                                 std::vector<int> ranks) {
+  std::erase_if(ranks, [&](int rank) { return evidence.departure(rank) == nullptr; });
+  if (ranks.empty()) return std::nullopt;
+  // One that left may only have been reacting to one that died. Without a witness, though, a
+  // process that is not there may have left too.
+  const int rank = std::ranges::min(ranks, std::less(), [&](int gone) {
+    const Departure* departure = evidence.departure(gone);
+    const int order = trouble_of(departure) != nullptr ? 1
+                      : departure->farewell            ? 2
+                      : has_witness(evidence, gone)    ? 0
+                                                       : 3;
+    return std::pair(order, gone);
+  });
+  const Departure& departure = *evidence.departure(rank);
+  const std::string who = evidence.introduce(rank);
+  const Failure* trouble = trouble_of(&departure);
+  const bool is_unexplained = !departure.farewell && !has_witness(evidence, rank);
+  for (int other = 0; is_unexplained && other < evidence.roster.size(); ++other) {
+    if (trouble == nullptr)
+      trouble = trouble_of(evidence.any_departure(evidence.roster[other].contact.id));
+  }
+  const std::vector<int> named{evidence.roster.global(rank)};
+  if (trouble != nullptr && (departure.farewell || trouble->ranks != named)) {
+    return secondary(*trouble,
+                     concat("After that error ", who, " left, before its part of ", what, '.'));
+  }
+  if (trouble != nullptr) return Failure{trouble->cause, trouble->message, named};
+  if (departure.farewell) {
+    return Failure{
+        Cause::departed,
+        concat(who, " left before doing its part of ", what, '\n',
+               last_call_of(*departure.farewell),
+               "\nIt closed the group or exited. Look for an exception or an early return there."),
+        named};
+  }
+  const std::optional<Record>& heard = departure.last_heard;
+  return Failure{
+      Cause::dead,
+      concat(who, " died before doing its part of ", what,
+             heard
+                 ? concat("\nIts last known call was #", heard->number, ", ", describe(*heard), '.')
+                 : "",
+             "\nLook at its output for a crash, and at its host's log for an out-of-memory kill."),
+      named};
+}
+
+}  // namespace sennit
