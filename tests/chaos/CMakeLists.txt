@@ -1,0 +1,5 @@
+add_executable(chaos main.cpp plan.cpp play.cpp)
+target_link_libraries(chaos PRIVATE sennit_core test_support)
+set_target_properties(chaos PROPERTIES UNITY_BUILD ON)
+add_test(NAME chaos COMMAND chaos 1 24 24)
+set_tests_properties(chaos PROPERTIES TIMEOUT 600)
