@@ -8,14 +8,14 @@ Task all_gather(Call& call, ConstBytes input, const Shares& output) {
   const Routes& routes = call.layout.routes();
   const int top = call.layout.top();
   const Duty& own = routes.back().front();
+  if (call.layout.is_flat()) call.will_write(output.total());
   expect_descent(call, routes, output.largest());
   for (Pipeline at(call, top + 1, output.largest()); at.next();) {
     if (at.step() > 0) {
       co_await descend(call, at, routes, top - at.step(), output);
     } else if (const ConstBytes piece = at.piece(input); !at.skips(piece)) {
       call.send(own.others, piece);
-      std::byte* place = at.piece(output[own.owner]).data();
-      if (place != piece.data()) copy_bytes(place, piece.data(), piece.size());
+      call.copy_piece(at.piece(output[own.owner]).data(), piece);
     }
     co_await at.pace();
   }

@@ -53,8 +53,7 @@ Task all_reduce_by_shares(Call& call, Bytes data, const Reducer& reducer) {
 }  // namespace
 
 Task all_reduce(Call& call, Bytes data, const Reducer& reducer) {
-  const std::size_t widened =
-      (data.size() >> std::countr_zero(reducer.input_size())) * reducer.partial_size();
+  const std::size_t widened = reducer.count_in(data.size()) * reducer.partial_size();
   return selector::exchanges(call.layout, widened) ? all_reduce_by_exchange(call, data, reducer)
                                                    : all_reduce_by_shares(call, data, reducer);
 }

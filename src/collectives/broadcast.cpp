@@ -11,6 +11,7 @@ Task broadcast(Call& call, Bytes data, int root) {
   const std::size_t piece_size = selector::piece_bytes(layout, data.size());
   const std::size_t pieces = pieces_in(data.size(), piece_size);
   if (tree.parent >= 0) call.expect(tree.parent, data.size());
+  if (tree.children.empty()) call.will_write(data.size());
   for (std::size_t index = 0; index < pieces; ++index) {
     const Bytes piece = piece_of(data, index, piece_size);
     if (tree.parent >= 0) {

@@ -23,7 +23,7 @@ void Call::send(std::span<const int> to, Parcel parcel) {
 Task Call::copy(Bytes to, ConstBytes from) {
   while (to.data() != from.data()) {
     const std::size_t size = std::min(to.size(), selector::kLocalCopyBytes);
-    copy_bytes(to.data(), from.data(), size);
+    copy_piece(to.data(), from.first(size));
     if (size == to.size()) break;
     to = to.subspan(size);
     from = from.subspan(size);

@@ -85,7 +85,8 @@ class Call {
   }
 
   void receive(int from, Bytes into) {
-    channel(from).receive({into.data(), into.size(), hash_ + into.size(), &transfers_});
+    channel(from).receive(
+        {into.data(), into.size(), hash_ + into.size(), &transfers_, nullptr, past_cache_});
   }
   // Receives a message where it lies, which within a host is the sender's arena.
   void take(int from, std::size_t size, Parcel& slot) {
@@ -93,6 +94,8 @@ class Call {
   }
   // Lets a rank send `bytes` ahead, for receives that will be posted piece by piece.
   void expect(int from, std::size_t bytes) { channel(from).expect(bytes); }
+  // Says that the call's output has `bytes` in all, and that the call will not read it again.
+  void will_write(std::size_t bytes) { past_cache_ = outgrows_cache(bytes); }
 
   Until received() { return {*this, transfers_.receiving, 0}; }
   Until sent(int but = 0) { return {*this, transfers_.sending, but}; }
@@ -102,6 +105,10 @@ class Call {
 
   // Copies within this process, pausing now and then. The ranges are the same, or do not overlap.
   Task copy(Bytes to, ConstBytes from);
+  // The same for a piece, at once.
+  void copy_piece(std::byte* to, ConstBytes from) const {
+    if (to != from.data()) copy_bytes(to, from.data(), from.size(), past_cache_);
+  }
 
   Layout& layout;
   Workspace& workspace;
@@ -118,6 +125,7 @@ class Call {
   Mailbox& mailbox_;
   Transfers& transfers_;
   Lane lane_;
+  bool past_cache_ = false;
   int sends_posted_ = 0;
   int unbroken_ = 0;
   std::uint64_t hash_ = 0;

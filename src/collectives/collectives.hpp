@@ -1,4 +1,4 @@
-// The collectives, on host memory whose sizes have been checked.
+// The collectives for calls that take more than one Round, on host memory of checked sizes.
 //
 // An input may overlap an output only by being exactly this rank's own part of it, or the reverse.
 // When the Task ends, outputs are written, but sends may be pending: await Call::sent() after it.
@@ -16,7 +16,6 @@ Task broadcast(Call& call, Bytes data, int root);
 Task all_gather(Call& call, ConstBytes input, const Shares& output);
 Task gather(Call& call, ConstBytes input, const Shares& output, int root);
 Task scatter(Call& call, const ConstShares& input, Bytes output, int root);
-Task all_to_all(Call& call, const ConstShares& input, const Shares& output);
 Task barrier(Call& call);
 
 }  // namespace sennit

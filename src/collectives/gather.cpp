@@ -1,17 +1,9 @@
 #include "collectives/collectives.hpp"
+#include "collectives/round.hpp"
 #include "collectives/selector.hpp"
 
 namespace sennit {
 namespace {
-
-Task gather_directly(Call& call, ConstBytes input, const Shares& output, int root) {
-  if (call.layout.rank() != root) co_return call.stream(root, input);
-  for (int rank = 0; rank < call.layout.size(); ++rank) {
-    if (rank != root) call.receive(rank, output[rank]);
-  }
-  co_await call.copy(output[root], input);
-  co_await call.received();
-}
 
 // A rank sends up the parts of its whole subtree, in rank order.
 Task gather_along_tree(Call& call, ConstBytes input, const Shares& output, int root) {
@@ -38,7 +30,7 @@ Task gather_along_tree(Call& call, ConstBytes input, const Shares& output, int r
 Task gather(Call& call, ConstBytes input, const Shares& output, int root) {
   return selector::relays_parts(call.layout, input.size())
              ? gather_along_tree(call, input, output, root)
-             : gather_directly(call, input, output, root);
+             : run_round(call, {Round::Flow::to_root, root, ConstShares::repeat(input), output});
 }
 
 }  // namespace sennit

@@ -5,7 +5,7 @@
 namespace sennit {
 
 Layout::Layout(std::vector<int> hosts, int rank)
-    : hosts_(std::move(hosts)), rank_(rank), hierarchy_(hosts_), rooted_(hosts_.size()) {
+    : hosts_(std::move(hosts)), hierarchy_(hosts_), rank_(rank), rooted_(hosts_.size()) {
   merges_.emplace_back();
   for (int level = 1; level <= top(); ++level) merges_.push_back(plan_merge(level));
   exchange_ = plan_exchange();

@@ -61,12 +61,14 @@ class Layout {
   Layout(std::vector<int> hosts, int rank);
 
   [[nodiscard]] int rank() const { return rank_; }
-  [[nodiscard]] int size() const { return static_cast<int>(hosts_.size()); }
-  [[nodiscard]] int host_count() const { return hierarchy_.count(hierarchy_.host_level()); }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] int host_count() const { return host_count_; }
   [[nodiscard]] bool is_local(int rank) const {
     return hosts_[std::size_t(rank)] == hosts_[std::size_t(rank_)];
   }
-  [[nodiscard]] int top() const { return hierarchy_.top(); }
+  [[nodiscard]] int top() const { return top_; }
+  // Whether there is one level only: a few ranks, all on one host or each on its own.
+  [[nodiscard]] bool is_flat() const { return top_ == 1; }
   [[nodiscard]] const Merge& merge(int level) const { return merges_[std::size_t(level)]; }
   [[nodiscard]] const Exchange& exchange() const { return exchange_; }
 
@@ -97,8 +99,11 @@ class Layout {
   void add_duties(Routes& routes, int owner) const;
 
   std::vector<int> hosts_;
-  int rank_;
   Hierarchy hierarchy_;
+  int rank_;
+  int size_ = static_cast<int>(hosts_.size());
+  int top_ = hierarchy_.top();
+  int host_count_ = hierarchy_.count(hierarchy_.host_level());
   std::vector<Merge> merges_;
   Exchange exchange_;
   Routes routes_;

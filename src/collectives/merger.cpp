@@ -7,7 +7,7 @@ namespace sennit {
 void Merger::offer(ConstBytes input, std::span<const int> to) {
   if (reducer_.scales()) {
     Parcel scaled = call_.arena().lease(input.size() * widening());
-    reducer_.scale(input.data(), input.size() >> shift(), scaled.data());
+    reducer_.scale(input.data(), reducer_.count_in(input.size()), scaled.data());
     return call_.send(to, std::move(scaled));
   }
   for (const int rank : to) {
@@ -55,7 +55,7 @@ void Merger::pass_on(std::span<const int> to) {
   for (const std::size_t end : merge_->ends) {
     if (end - first > 1) {
       Parcel partial = call_.arena().lease(input_.size() * widening());
-      reducer_.fold(std::span(terms_).subspan(first, end - first), input_.size() >> shift(),
+      reducer_.fold(std::span(terms_).subspan(first, end - first), reducer_.count_in(input_.size()),
                     partial.data());
       call_.send(to, std::move(partial));
     } else if (parcels_[first]) {
@@ -70,7 +70,7 @@ void Merger::pass_on(std::span<const int> to) {
 
 void Merger::finish(std::byte* result, std::span<const int> to) {
   locate_terms();
-  const std::size_t count = input_.size() >> shift();
+  const std::size_t count = reducer_.count_in(input_.size());
   // A link to another host sends from anywhere, so only local ranks need a copy made.
   const auto is_local = [this](int rank) { return call_.layout.is_local(rank); };
   if (result != nullptr && std::ranges::none_of(to, is_local)) {

@@ -19,7 +19,7 @@ class Merger {
   ~Merger() { parcels_.clear(); }
 
   // How many times larger a partial is than an input.
-  [[nodiscard]] std::size_t widening() const { return reducer_.partial_size() >> shift(); }
+  [[nodiscard]] std::size_t widening() const { return reducer_.count_in(reducer_.partial_size()); }
 
   // Sends this rank's input to its holders on level 1.
   void offer(ConstBytes input, std::span<const int> to);
@@ -35,7 +35,6 @@ class Merger {
   void finish(std::byte* result, std::span<const int> to = {});
 
  private:
-  [[nodiscard]] int shift() const { return std::countr_zero(reducer_.input_size()); }
   void locate_terms();
   Parcel room_for(std::span<const int> to);
 

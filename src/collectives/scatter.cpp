@@ -1,19 +1,9 @@
 #include "collectives/collectives.hpp"
+#include "collectives/round.hpp"
 #include "collectives/selector.hpp"
 
 namespace sennit {
 namespace {
-
-Task scatter_directly(Call& call, const ConstShares& input, Bytes output, int root) {
-  if (call.layout.rank() != root) {
-    call.receive(root, output);
-    co_return co_await call.received();
-  }
-  for (int rank = 0; rank < call.layout.size(); ++rank) {
-    if (rank != root) call.stream(rank, input[rank]);
-  }
-  co_await call.copy(output, input[root]);
-}
 
 // A rank gets the parts of its whole subtree, keeps its own, and passes the others down.
 Task scatter_along_tree(Call& call, const ConstShares& input, Bytes output, int root) {
@@ -40,7 +30,7 @@ Task scatter_along_tree(Call& call, const ConstShares& input, Bytes output, int 
 Task scatter(Call& call, const ConstShares& input, Bytes output, int root) {
   return selector::relays_parts(call.layout, output.size())
              ? scatter_along_tree(call, input, output, root)
-             : scatter_directly(call, input, output, root);
+             : run_round(call, {Round::Flow::from_root, root, input, Shares::repeat(output)});
 }
 
 }  // namespace sennit

@@ -22,10 +22,17 @@ inline constexpr int kLocalRadix = 8;
 inline constexpr int kHostRadix = 4;
 inline constexpr int kMostHostsAtOnce = 8;
 
+// Whether a call whose longest message has `bytes` is a single Round.
+inline constexpr std::size_t kRoundBytes = 32 * KiB;
+inline constexpr std::size_t kMostInRound = std::max(kLocalRadix, kMostHostsAtOnce);
+inline bool takes_one_round(const Layout& layout, std::size_t bytes) {
+  return layout.is_flat() && bytes * std::size_t(std::max(layout.size() - 1, 1)) <= kRoundBytes;
+}
+
 // Whether every rank reduces everything, which takes half the rounds of reducing by shares and
 // moves more bytes. `bytes` is in the accumulator's type.
 inline bool exchanges(const Layout& layout, std::size_t bytes) {
-  if (layout.host_count() == 1) return bytes <= (layout.size() == 2 ? 2 * KiB : 2 * KiB);
+  if (layout.host_count() == 1) return bytes <= 2 * KiB;
   return bytes <= (layout.size() == 2 ? 256 * KiB : 16 * KiB);
 }
 
@@ -37,7 +44,7 @@ inline bool reduces_along_tree(const Layout& layout, std::size_t bytes) {
 // Whether gather and scatter relay their parts along the root's tree, which spares the root a link
 // to every rank, but moves some parts more than once.
 inline bool relays_parts(const Layout& layout, std::size_t part_bytes) {
-  return layout.top() > 1 && part_bytes <= 4 * KiB;
+  return !layout.is_flat() && part_bytes <= 4 * KiB;
 }
 
 // The piece in which a pipeline moves each share: within a host, small enough to stay in cache;

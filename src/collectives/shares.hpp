@@ -32,11 +32,17 @@ class BasicShares {
   BasicShares() = default;
   // `whole` in shares of `share_size` bytes. Those past its end are short or empty.
   BasicShares(std::span<Byte> whole, std::size_t share_size)
-      : whole_(whole), largest_(share_size) {}
+      : whole_(whole), stride_(share_size), largest_(share_size) {}
   explicit BasicShares(std::span<const BasicBuffer<Byte>> list) : list_(list) {
     for (const BasicBuffer<Byte>& share : list) largest_ = std::max(largest_, share.bytes());
   }
 
+  // Every share is all of `whole`.
+  static BasicShares repeat(std::span<Byte> whole) {
+    BasicShares shares(whole, whole.size());
+    shares.stride_ = 0;
+    return shares;
+  }
   // As evenly as whole cache lines allow.
   static BasicShares divide(std::span<Byte> whole, int ranks) {
     constexpr std::size_t kLine = 64;
@@ -45,13 +51,18 @@ class BasicShares {
 
   std::span<Byte> operator[](int owner) const {
     const auto index = static_cast<std::size_t>(owner);
-    return list_.empty() ? piece_of(whole_, index, largest_) : bytes_of(list_[index]);
+    if (!list_.empty()) return bytes_of(list_[index]);
+    const std::size_t start = std::min(index * stride_, whole_.size());
+    return whole_.subspan(start, std::min(largest_, whole_.size() - start));
   }
   [[nodiscard]] std::size_t largest() const { return largest_; }
+  // For a list, an upper bound.
+  [[nodiscard]] std::size_t total() const { return whole_.size() + list_.size() * largest_; }
 
  private:
   std::span<Byte> whole_;
   std::span<const BasicBuffer<Byte>> list_;
+  std::size_t stride_ = 0;
   std::size_t largest_ = 0;
 };
 

@@ -1,2 +1,2 @@
-sennit_add_sources(group.cpp member.cpp membership.cpp operation.cpp process.cpp registry.cpp
+sennit_add_sources(group.cpp member.cpp membership.cpp operation.cpp perform.cpp process.cpp registry.cpp
                    request.cpp standalone.cpp work.cpp)

@@ -13,16 +13,19 @@ Member& usable(const std::shared_ptr<Member>& member) {
   return *member;
 }
 
-template <class... Arguments>
-Work collective(const std::shared_ptr<Member>& handle, const CallOptions& options, Kind kind,
-                const ConstParts& input, const Parts& output, const Arguments&... arguments) {
+// Each kind gets its own copy of the checks and of the short path, from which the compiler drops
+// what only other kinds need.
+template <Kind kind>
+[[gnu::flatten]] Work collective(const std::shared_ptr<Member>& handle, const CallOptions& options,
+                                 const ConstParts& input, const Parts& output, int root = 0,
+                                 Reduction reduction = {}) {
   Member& member = usable(handle);
-  return member.call<Collective>(options,
-                                 Request(member.roster, kind, input, output, arguments...));
+  return member.collective(Request(member.roster, kind, input, output, root, reduction), options);
 }
 
-Work message(const std::shared_ptr<Member>& handle, const CallOptions& options, Kind kind,
-             const Buffer& data, int rank, std::int64_t tag) {
+template <Kind kind>
+[[gnu::flatten]] Work message(const std::shared_ptr<Member>& handle, const CallOptions& options,
+                              const Buffer& data, int rank, std::int64_t tag) {
   Member& member = usable(handle);
   check_buffer(name(kind), data);
   if (!member.roster.has(rank) && (kind == Kind::send || rank != kAnySource)) {
@@ -30,7 +33,7 @@ Work message(const std::shared_ptr<Member>& handle, const CallOptions& options, 
            ", but the group's ranks are 0 to ", member.roster.size() - 1);
   }
   if (tag <= -kTagLimit || tag >= kTagLimit) refuse(name(kind), ": the tag must lie within +-2^47");
-  return member.call<Message>(options, kind, data, rank, tag);
+  return member.message(kind, data, rank, tag, options);
 }
 
 }  // namespace
@@ -62,50 +65,50 @@ std::uint64_t Group::calls() const { return usable(member_).calls(); }
 void Group::set_timeout(std::chrono::milliseconds timeout) { usable(member_).set_timeout(timeout); }
 
 Work Group::all_reduce(Buffer data, Reduction reduction, const CallOptions& options) {
-  return collective(member_, options, Kind::all_reduce, {}, data, 0, reduction);
+  return collective<Kind::all_reduce>(member_, options, {}, data, 0, reduction);
 }
 
 Work Group::reduce(Buffer data, int root, Reduction reduction, const CallOptions& options) {
-  return collective(member_, options, Kind::reduce, {}, data, root, reduction);
+  return collective<Kind::reduce>(member_, options, {}, data, root, reduction);
 }
 
 Work Group::reduce_scatter(ConstParts input, Buffer output, Reduction reduction,
                            const CallOptions& options) {
-  return collective(member_, options, Kind::reduce_scatter, input, output, 0, reduction);
+  return collective<Kind::reduce_scatter>(member_, options, input, output, 0, reduction);
 }
 
 Work Group::broadcast(Buffer data, int root, const CallOptions& options) {
-  return collective(member_, options, Kind::broadcast, {}, data, root);
+  return collective<Kind::broadcast>(member_, options, {}, data, root);
 }
 
 Work Group::all_gather(ConstBuffer input, Parts output, const CallOptions& options) {
-  return collective(member_, options, Kind::all_gather, input, output);
+  return collective<Kind::all_gather>(member_, options, input, output);
 }
 
 Work Group::gather(ConstBuffer input, Parts output, int root, const CallOptions& options) {
-  return collective(member_, options, Kind::gather, input, output, root);
+  return collective<Kind::gather>(member_, options, input, output, root);
 }
 
 Work Group::scatter(ConstParts input, Buffer output, int root, const CallOptions& options) {
-  return collective(member_, options, Kind::scatter, input, output, root);
+  return collective<Kind::scatter>(member_, options, input, output, root);
 }
 
 Work Group::all_to_all(ConstParts input, Parts output, const CallOptions& options) {
-  return collective(member_, options, Kind::all_to_all, input, output);
+  return collective<Kind::all_to_all>(member_, options, input, output);
 }
 
 Work Group::barrier(const CallOptions& options) {
-  return collective(member_, options, Kind::barrier, {}, {});
+  return collective<Kind::barrier>(member_, options, {}, {});
 }
 
 Work Group::send(ConstBuffer data, int destination, std::int64_t tag, const CallOptions& options) {
   // NOLINTNEXTLINE(*-const-cast): an Envelope serves both ways, and a send only reads.
   const Buffer same(const_cast<std::byte*>(data.data), data.count, data.dtype, data.device);
-  return message(member_, options, Kind::send, same, destination, tag);
+  return message<Kind::send>(member_, options, same, destination, tag);
 }
 
 Work Group::recv(Buffer data, int source, std::int64_t tag, const CallOptions& options) {
-  return message(member_, options, Kind::recv, data, source, tag);
+  return message<Kind::recv>(member_, options, data, source, tag);
 }
 
 Work Group::enqueue(std::function<void()> body) { return usable(member_).enqueue(std::move(body)); }

@@ -1,6 +1,7 @@
 // How a member's calls are ordered, run and waited for.
 #include "group/member.hpp"
 
+#include "group/perform.hpp"
 #include "runtime/thread.hpp"
 #include "watch/evidence.hpp"
 
@@ -18,35 +19,84 @@ bool is_body(const Operation& operation) {
 
 }  // namespace
 
-Work Member::run(Operation& operation) {
-  {
-    const Engine::Turn turn(engine());
-    submit(operation);
-    if (operation.stage != Operation::Stage::ended) await(operation, kForever);
+// A short blocking call is first tried on the spot, without an Operation. The lock is held all the
+// while, so neither the watch nor another thread sees it half done.
+bool Member::allows_shortcut() const {
+  return !closed_ && !failure && !process_->settings.log.shows(LogLevel::debug);
+}
+
+Work Member::collective(const Request& request, const CallOptions& options) {
+  const Round round = round_of(request, layout().size());
+  const bool is_short = !options.async && !request.overlaps && request.lane() == Lane::cpu &&
+                        is_one_round(request, round, layout());
+  const Engine::Turn turn(engine());
+  Collective::HeadStart head_start;
+  if (is_short && allows_shortcut() && sequences_[index_of(Lane::cpu)].is_free()) {
+    watch().note_call();
+    calling_thread = this_thread();
+    Journal& journal = journals[index_of(Lane::cpu)];
+    head_start.record = &journal.start(request.signature, Shape(options.shape));
+    if (try_round(mailbox, layout(), head_start.record->hash, round, head_start.sent)) {
+      journal.finish();
+      return {};
+    }
   }
+  // As copies, so that the originals need not be in memory on the way here.
+  return run<Collective>(options, Request(request), Collective::HeadStart(head_start));
+}
+
+Work Member::message(Kind kind, const Buffer& data, int rank, std::int64_t tag,
+                     const CallOptions& options) {
+  const Engine::Turn turn(engine());
+  if (!options.async && allows_shortcut()) {
+    watch().note_call();
+    calling_thread = this_thread();
+    Matcher& matcher = mailbox.matcher();
+    if (kind == Kind::send ? matcher.try_send(data, rank, tag)
+                           : matcher.try_receive(data, rank, tag)) {
+      Work work;
+      work.source_ = rank;
+      return work;
+    }
+  }
+  return run<Message>(options, kind, data, rank, tag);
+}
+
+template <class Type, class... Arguments>
+Work Member::run(const CallOptions& options, const Arguments&... arguments) {
+  if (options.async) return post(std::make_unique<Type>(*this, arguments..., options));
+  Type operation(*this, arguments..., options);
+  submit(operation);
+  if (operation.stage != Operation::Stage::ended) await(operation, kForever);
   if (operation.error) std::rethrow_exception(operation.error);
   Work work;
   work.source_ = operation.source;
   return work;
 }
 
-Work Member::post(std::unique_ptr<Operation> operation) {
+Work Member::post(std::unique_ptr<Operation> posted) {
+  Operation& operation = *posted.release();
+  submit(operation);
+  try {
+    if (operation.is_nested) await(operation, kForever);
+  } catch (...) {
+    // The wait was interrupted, which has ended the call.
+    run_on_helper([&operation] { delete &operation; });
+    throw;
+  }
+  if (operation.is_long()) engine().hurry();
   Work work;
-  const Engine::Turn turn(engine());
-  work.operation_ = operation.release();
-  submit(*work.operation_);
-  if (work.operation_->is_nested) await(*work.operation_, kForever);
-  if (work.operation_->is_long()) engine().hurry();
+  work.operation_ = &operation;
   return work;
 }
 
 Work Member::enqueue(std::function<void()> body) {
-  bool is_holder = false;
   {
     const Engine::Turn turn(engine());
-    is_holder = sequences_[index_of(Lane::cpu)].holder == this_thread();
+    if (sequences_[index_of(Lane::cpu)].holder != this_thread()) {
+      return post(std::make_unique<Body>(*this, Lane::cpu, std::move(body)));
+    }
   }
-  if (!is_holder) return post(std::make_unique<Body>(*this, Lane::cpu, std::move(body)));
   body();
   return {};
 }
@@ -62,10 +112,7 @@ void Member::submit(Operation& operation) {
   Sequence& sequence = sequences_[index_of(operation.lane)];
   operation.is_nested = sequence.held && sequence.holder == this_thread();
   if (!operation.is_nested) calling_thread = this_thread();
-  if (operation.is_nested || closed_ ||
-      (sequence.current == nullptr && !sequence.held && sequence.queue.empty())) {
-    return start(operation);
-  }
+  if (operation.is_nested || closed_ || sequence.is_free()) return start(operation);
   sequence.queue.push(operation);
 }
 
@@ -77,7 +124,8 @@ void Member::start(Operation& operation) {
     return finish(operation, refusal());
   }
   if (is_numbered) {
-    operation.record = journal->start(operation.record.signature, operation.record.shape);
+    Record& record = operation.record;
+    if (record.number == 0) record = journal->start(record.signature, record.shape);
     sequences_[index_of(operation.lane)].current = &operation;
   } else if (is_body(operation)) {
     sequences_[index_of(operation.lane)].held = true;

@@ -21,13 +21,10 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
                     const Settings& settings);
   Group subgroup(std::span<const int> ranks, const GroupOptions& options);
 
-  // Makes a blocking or an asynchronous call, as its options say.
-  template <class Type, class... Arguments>
-  Work call(const CallOptions& options, const Arguments&... arguments) {
-    if (options.async) return post(std::make_unique<Type>(*this, arguments..., options));
-    Type operation(*this, arguments..., options);
-    return run(operation);
-  }
+  // Each makes a blocking or an asynchronous call, as its options say.
+  Work collective(const Request& request, const CallOptions& options);
+  Work message(Kind kind, const Buffer& data, int rank, std::int64_t tag,
+               const CallOptions& options);
   Work enqueue(std::function<void()> body);
   // Returns whether the operation has ended.
   bool wait(Operation& operation, Duration limit);
@@ -68,6 +65,8 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   // Collectives start one at a time, in the order in which they were made. While a callback or a
   // body holds the sequence, only its own thread's collectives start.
   struct Sequence {
+    [[nodiscard]] bool is_free() const { return current == nullptr && !held && queue.empty(); }
+
     Operation* current = nullptr;
     Chain<Operation> queue;
     bool held = false;
@@ -81,8 +80,11 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
 
   void rendezvous(std::uint64_t nonce, const std::function<void(Rendezvous&)>& how);
   void settle_in();
-  [[noreturn]] void refuse_inherited() const;
-  Work run(Operation& operation);
+  [[noreturn, gnu::noinline]] void refuse_inherited() const;
+  [[nodiscard]] bool allows_shortcut() const;
+  // These two need the lock.
+  template <class Type, class... Arguments>
+  [[gnu::noinline]] Work run(const CallOptions& options, const Arguments&... arguments);
   Work post(std::unique_ptr<Operation> operation);
   void submit(Operation& operation);
   void start(Operation& operation);

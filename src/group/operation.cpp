@@ -1,6 +1,7 @@
 #include "group/operation.hpp"
 
 #include "group/member.hpp"
+#include "group/perform.hpp"
 #include "runtime/thread.hpp"
 #include "watch/disagreement.hpp"
 
@@ -25,10 +26,13 @@ Operation::Operation(Member& member, Lane lane, const Signature& signature,
   }
 }
 
-Collective::Collective(Member& member, const Request& request, const CallOptions& options)
+Collective::Collective(Member& member, const Request& request, HeadStart head_start,
+                       const CallOptions& options)
     : Operation(member, request.lane(), request.signature, options),
       request_(&request),
+      sent_(head_start.sent),
       call_(member.layout(), member.mailbox, lane, member.workspace(lane), transfers) {
+  if (head_start.record != nullptr) record = *head_start.record;
   if (!options.async) return;
   const auto inputs = request.input.list;
   const auto outputs = request.output.list;
@@ -46,7 +50,7 @@ bool Collective::is_long() const {
 
 void Collective::start() {
   call_.sign(record.hash);
-  task_ = perform(call_, *request_);
+  task_ = perform(call_, *request_, sent_);
   check();
 }
 

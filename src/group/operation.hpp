@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "collectives/call.hpp"
 #include "group/request.hpp"
 #include "sennit/group.hpp"
 #include "watch/subject.hpp"
@@ -52,7 +53,14 @@ class Operation : public Job, public Pending, public Chained<Operation> {
 
 class Collective final : public Operation {
  public:
-  Collective(Member& member, const Request& request, const CallOptions& options);
+  // What has been done already, if the call was first tried on the spot.
+  struct HeadStart {
+    const Record* record = nullptr;
+    int sent = 0;
+  };
+
+  Collective(Member& member, const Request& request, HeadStart head_start,
+             const CallOptions& options);
 
   void start() override;
   void resume() override;
@@ -71,6 +79,7 @@ class Collective final : public Operation {
 
   std::unique_ptr<Arguments> kept_;
   const Request* request_;
+  int sent_;
   Call call_;
   Task task_;
 };

@@ -1,7 +1,6 @@
 #include "group/request.hpp"
 
 #include <algorithm>
-#include <memory>
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
@@ -11,37 +10,6 @@ namespace {
 
 // Far above any memory, and far enough below 2^64 that no product of sizes overflows.
 constexpr std::size_t kMostElements = std::size_t{1} << 48;
-
-constexpr bool has_input_parts(Kind kind) {
-  return kind == Kind::reduce_scatter || kind == Kind::scatter || kind == Kind::all_to_all;
-}
-constexpr bool has_output_parts(Kind kind) {
-  return kind == Kind::all_gather || kind == Kind::gather || kind == Kind::all_to_all;
-}
-constexpr bool is_in_place(Kind kind) {
-  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::broadcast ||
-         kind == Kind::barrier;
-}
-constexpr bool reduces(Kind kind) {
-  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter;
-}
-
-template <class Byte>
-std::span<const BasicBuffer<Byte>> buffers_of(const BasicParts<Byte>& parts) {
-  return parts.list.empty() ? std::span(&parts.whole, 1) : parts.list;
-}
-
-// The 32-bit division is several times faster, and this is on the path of the smallest calls.
-std::size_t divide(std::size_t count, int ranks) {
-  return count >> 32 == 0 ? static_cast<std::uint32_t>(count) / static_cast<std::uint32_t>(ranks)
-                          : count / static_cast<std::size_t>(ranks);
-}
-
-template <class Byte>
-BasicShares<Byte> shares_of(const BasicParts<Byte>& parts, int ranks) {
-  if (!parts.list.empty()) return BasicShares<Byte>(parts.list);
-  return {bytes_of(parts.whole), divide(parts.whole.count, ranks) * size_of(parts.whole.dtype)};
-}
 
 bool overlap(ConstBytes one, ConstBytes other) {
   return !one.empty() && !other.empty() && std::less()(one.data(), other.data() + other.size()) &&
@@ -110,11 +78,10 @@ class Checker {
     const Kind kind = request_.signature.kind;
     const auto inputs = buffers_of(request_.input);
     const auto outputs = buffers_of(request_.output);
-    const auto pairs = std::ranges::count_if(inputs, [&](const ConstBuffer& input) {
-      return std::ranges::any_of(outputs, [&](const Buffer& output) {
-        return overlap(bytes_of(input), bytes_of(output));
-      });
-    });
+    int pairs = 0;
+    for (const ConstBuffer& input : inputs) {
+      for (const Buffer& output : outputs) pairs += overlap(bytes_of(input), bytes_of(output));
+    }
     if (pairs == 0) return false;
     if (pairs > 1 || kind == Kind::all_to_all) return true;
     const int ranks = roster_.size();
@@ -129,53 +96,6 @@ class Checker {
   Request& request_;
   const char* call_;
 };
-
-Task perform_apart(Call& call, const Request& request) {
-  const Signature& signature = request.signature;
-  const int ranks = call.layout.size();
-  const ConstBytes input = bytes_of(request.input.whole);
-  const Bytes output = bytes_of(request.output.whole);
-  const ConstShares inputs =
-      has_input_parts(signature.kind) ? shares_of(request.input, ranks) : ConstShares();
-  const Shares outputs =
-      has_output_parts(signature.kind) ? shares_of(request.output, ranks) : Shares();
-  if (reduces(signature.kind)) {
-    const Reducer reducer(signature.dtype, request.reduction, ranks);
-    if (signature.kind == Kind::all_reduce) {
-      co_await all_reduce(call, output, reducer);
-    } else if (signature.kind == Kind::reduce) {
-      co_await reduce(call, output, signature.root, reducer);
-    } else {
-      co_await reduce_scatter(call, inputs, output, reducer);
-    }
-  } else if (signature.kind == Kind::broadcast) {
-    co_await broadcast(call, output, signature.root);
-  } else if (signature.kind == Kind::all_gather) {
-    co_await all_gather(call, input, outputs);
-  } else if (signature.kind == Kind::all_to_all) {
-    co_await all_to_all(call, inputs, outputs);
-  } else if (signature.kind == Kind::gather) {
-    co_await gather(call, input, outputs, signature.root);
-  } else if (signature.kind == Kind::scatter) {
-    co_await scatter(call, inputs, output, signature.root);
-  } else {
-    co_await barrier(call);
-  }
-  co_await call.sent();
-}
-
-Task perform_on_copy(Call& call, const Request& request) {
-  std::vector<ConstBuffer> inputs;
-  std::vector<std::unique_ptr<std::byte[]>> copies;  // NOLINT(*-c-arrays): left uninitialised
-  for (const ConstBuffer& input : buffers_of(request.input)) {
-    copies.emplace_back(new std::byte[input.bytes()]);
-    inputs.emplace_back(copies.back().get(), input.count, input.dtype);
-    co_await call.copy({copies.back().get(), input.bytes()}, bytes_of(input));
-  }
-  Request apart = request;
-  apart.input = request.input.list.empty() ? ConstParts(inputs.front()) : ConstParts(inputs);
-  co_await perform_apart(call, apart);
-}
 
 }  // namespace
 
@@ -229,10 +149,6 @@ Request::Request(const Roster& roster, Kind kind, const ConstParts& input, const
     checker.sign_parts("output", output, model.count);
   }
   overlaps = checker.has_harmful_overlap();
-}
-
-Task perform(Call& call, const Request& request) {
-  return request.overlaps ? perform_on_copy(call, request) : perform_apart(call, request);
 }
 
 }  // namespace sennit

@@ -3,12 +3,43 @@
 
 #include <vector>
 
-#include "collectives/collectives.hpp"
+#include "collectives/shares.hpp"
 #include "connect/roster.hpp"
 #include "sennit/buffer.hpp"
 #include "watch/signature.hpp"
 
 namespace sennit {
+
+constexpr bool has_input_parts(Kind kind) {
+  return kind == Kind::reduce_scatter || kind == Kind::scatter || kind == Kind::all_to_all;
+}
+constexpr bool has_output_parts(Kind kind) {
+  return kind == Kind::all_gather || kind == Kind::gather || kind == Kind::all_to_all;
+}
+constexpr bool is_in_place(Kind kind) {
+  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::broadcast ||
+         kind == Kind::barrier;
+}
+constexpr bool reduces(Kind kind) {
+  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter;
+}
+
+template <class Byte>
+std::span<const BasicBuffer<Byte>> buffers_of(const BasicParts<Byte>& parts) {
+  return parts.list.empty() ? std::span(&parts.whole, 1) : parts.list;
+}
+
+// The 32-bit division is several times faster, and this is on the path of the smallest calls.
+inline std::size_t divide(std::size_t count, int ranks) {
+  return count >> 32 == 0 ? static_cast<std::uint32_t>(count) / static_cast<std::uint32_t>(ranks)
+                          : count / static_cast<std::size_t>(ranks);
+}
+
+template <class Byte>
+BasicShares<Byte> shares_of(const BasicParts<Byte>& parts, int ranks) {
+  if (!parts.list.empty()) return BasicShares<Byte>(parts.list);
+  return {bytes_of(parts.whole), divide(parts.whole.count, ranks) * size_of(parts.whole.dtype)};
+}
 
 // A single buffer is the `whole` of its side. An in-place call has only an output.
 struct Request {
@@ -28,8 +59,5 @@ struct Request {
 
 // Checks a buffer for send or recv.
 void check_buffer(const char* call, const ConstBuffer& buffer);
-
-// Runs a request on host memory, to its end. It must outlive the Task.
-Task perform(Call& call, const Request& request);
 
 }  // namespace sennit

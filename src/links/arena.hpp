@@ -25,11 +25,15 @@ class Arena final : public Lender {
 
   [[nodiscard]] const Descriptor& segment() const { return segment_; }
 
+  static std::size_t block_size_for(std::size_t size) {
+    return std::bit_ceil(std::max(size, kSmallestBlock));
+  }
+
   // At most kMaxPayload bytes, aligned to a cache line. Zero gives an empty Parcel.
   Parcel lease(std::size_t size) {
     if (size == 0) return {};
     Block*& spare = spares_for(size);
-    if (spare == nullptr) return {carve(std::bit_ceil(std::max(size, kSmallestBlock))), size};
+    if (spare == nullptr) return {carve(block_size_for(size)), size};
     return {*std::exchange(spare, spare->next_spare), size};
   }
 
@@ -49,7 +53,7 @@ class Arena final : public Lender {
   Block*& spares_for(std::size_t size) {
     return spares_[static_cast<std::size_t>(std::bit_width((size - 1) / kSmallestBlock))];
   }
-  Block& carve(std::size_t size);
+  [[gnu::noinline]] Block& carve(std::size_t size);
 
   Descriptor segment_;
   std::vector<Mapping> slabs_;

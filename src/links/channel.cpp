@@ -14,6 +14,14 @@ std::int64_t data_cost(std::size_t length) {
 // The addend stands for what the receiver spends on keeping an unmatched message.
 std::int64_t message_cost(std::size_t length) { return static_cast<std::int64_t>(length) + 128; }
 
+std::int64_t cost_of(FrameKind kind, std::size_t length) {
+  return kind == FrameKind::data ? data_cost(length) : message_cost(length);
+}
+
+// A sleeping peer is woken after this many looks. Finding out whether it sleeps takes a fence,
+// which would hold up the look that usually succeeds.
+constexpr int kLooksBeforeFlush = 8;
+
 }  // namespace
 
 bool Peer::resume_sender() {
@@ -23,9 +31,9 @@ bool Peer::resume_sender() {
   return false;
 }
 
-Channel::Channel(Switchboard& board, Peer& peer, int rank, int own_rank, Lane lane)
-    : board_(board), peer_(peer), rank_(rank) {
-  header_.source = static_cast<std::uint32_t>(own_rank) % kMaxRanks;
+Channel::Channel(Switchboard& board, Peer& peer, int rank, Self self, Lane lane)
+    : board_(board), peer_(peer), own_route_(self.route), rank_(rank) {
+  header_.source = static_cast<std::uint32_t>(self.rank) % kMaxRanks;
   header_.lane = static_cast<std::uint32_t>(lane) % kLanes;
 }
 
@@ -105,6 +113,48 @@ bool Channel::transmit(FrameKind kind, std::uint64_t label, ConstBytes payload,
   return true;
 }
 
+bool Channel::try_send(FrameKind kind, std::uint64_t label, ConstBytes payload) {
+  if (!outgoing_.empty() || sent_ >= allowed_ || !transmit(kind, label, payload, nullptr)) {
+    return false;
+  }
+  sent_ += cost_of(kind, payload.size());
+  ++frames_sent_;
+  return true;
+}
+
+std::optional<const std::byte*> Channel::await_briefly(FrameKind kind, std::uint64_t label,
+                                                       std::size_t length) {
+  Engine& engine = board_.engine();
+  const std::uint64_t frames = frames_received_;
+  for (int look = 0; arrivals_.empty(); ++look) {
+    Link* link = peer_.link;
+    if (link == nullptr || frames_received_ != frames) return std::nullopt;
+    if (const Link::Front* front = link->peek()) {
+      const Frame& frame = front->frame;
+      if (frame.label == label && frame.length == length && frame.route == own_route_ &&
+          frame.source == static_cast<unsigned>(rank_) && frame.lane == header_.lane &&
+          frame.kind == static_cast<unsigned>(kind) && front->payload != nullptr &&
+          received_ < granted_) {
+        return front->payload;
+      }
+      Engine::poll(*link);
+    }
+    if (look >= (engine.is_crowded() ? 0 : link->traits().looks)) return std::nullopt;
+    if (look == kLooksBeforeFlush) engine.flush();
+    if (look > kLooksBeforeFlush) spin_pause();
+  }
+  const Arrival& arrival = arrivals_.front();
+  if (arrival.label != label || arrival.parcel.size() != length) return std::nullopt;
+  return arrival.parcel.data();
+}
+
+void Channel::pop_awaited() {
+  if (!arrivals_.empty()) return account_for(data_cost(arrivals_.pop().parcel.size()));
+  const Frame frame = peer_.link->pop();
+  admit(frame);
+  account_for(cost_of(static_cast<FrameKind>(frame.kind), frame.length));
+}
+
 std::int64_t Channel::window() const {
   if (expected_ <= kStandingCredit || peer_.link == nullptr) return kStandingCredit;
   return std::min(expected_,
@@ -168,7 +218,7 @@ bool Channel::admit(const Frame& frame) {
   ++frames_received_;
   if (kind == FrameKind::data || kind == FrameKind::message) {
     if (received_ >= granted_) throw_malformed("a frame beyond its credit");
-    received_ += kind == FrameKind::data ? data_cost(frame.length) : message_cost(frame.length);
+    received_ += cost_of(kind, frame.length);
   }
   return true;
 }
@@ -193,7 +243,9 @@ bool Channel::consume(std::uint64_t label, ConstBytes payload, Parcel& holder) {
   if (message.slot != nullptr) {
     *message.slot = holder ? std::move(holder) : board_.arena().copy_of(payload);
   } else {
-    if (payload.data() != message.data) copy_bytes(message.data, payload.data(), payload.size());
+    if (payload.data() != message.data) {
+      copy_bytes(message.data, payload.data(), payload.size(), message.past_cache);
+    }
     message.data += payload.size();
   }
   message.left -= payload.size();

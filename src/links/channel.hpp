@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
+#include <optional>
 
 #include "base/fifo.hpp"
 #include "links/link.hpp"
@@ -24,6 +24,11 @@ inline constexpr std::int64_t kLeastDataCost = 4096;
 // or the channel is closed.
 class Channel {
  public:
+  struct Self {
+    int rank;
+    std::uint32_t route;
+  };
+
   // What the frames of one message have in common.
   struct Outgoing {
     const std::byte* data = nullptr;
@@ -41,9 +46,10 @@ class Channel {
     std::uint64_t label = 0;
     Transfers* transfers = nullptr;
     Parcel* slot = nullptr;  // instead of `data`: receives the message, which is one frame, itself
+    bool past_cache = false;
   };
 
-  Channel(Switchboard& board, Peer& peer, int rank, int own_rank, Lane lane);
+  Channel(Switchboard& board, Peer& peer, int rank, Self self, Lane lane);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel() { close(); }
@@ -59,6 +65,14 @@ class Channel {
   }
   // Drops all that is pending, and all that arrives later.
   void close();
+
+  // For a short blocking call, which posts nothing. Sends one frame, if it can go at once.
+  bool try_send(FrameKind kind, std::uint64_t label, ConstBytes payload);
+  // Spins for a few microseconds until the next frame is the one described, and returns its
+  // payload, which stays where it is. The frame stays the next until pop_awaited().
+  std::optional<const std::byte*> await_briefly(FrameKind kind, std::uint64_t label,
+                                                std::size_t length);
+  void pop_awaited();
 
   [[nodiscard]] bool awaits_data() const { return !incoming_.empty(); }
   [[nodiscard]] bool awaits_room() const { return !outgoing_.empty(); }
@@ -95,6 +109,7 @@ class Channel {
   Switchboard& board_;
   Peer& peer_;
   Frame header_{};
+  std::uint32_t own_route_;
   int rank_;
   bool closed_ = false;
   bool in_line_ = false;  // in peer_.senders

@@ -38,6 +38,13 @@ class Link : public Source {
     bool shares_parcels;     // a Parcel crosses without being copied
     std::size_t frame_size;  // into which a long message is best cut
     std::size_t depth;       // bytes to keep in flight beyond the standing credit
+    int looks;               // how often peek() can be called in a few round trips
+  };
+
+  // A frame at the head of the link.
+  struct Front {
+    Frame frame;
+    const std::byte* payload;  // null if only poll() can deal with it
   };
 
   Link(Switchboard& board, std::shared_ptr<Peer> peer, Traits traits)
@@ -49,6 +56,10 @@ class Link : public Source {
   // Returns false if there is no room; the link then calls Peer::resume_sender() once there is.
   // Otherwise it is done with `payload`. `holder` is null, or the Parcel that `payload` is.
   virtual bool send(const Frame& frame, const std::byte* payload, const Parcel* holder) = 0;
+
+  // Null until a frame has arrived. It stays, for pop() if it has a payload, or else for poll().
+  virtual const Front* peek() = 0;
+  virtual Frame pop() = 0;
 
   // Whether all that was sent would arrive even if this process ended now.
   [[nodiscard]] virtual bool has_delivered() const { return true; }

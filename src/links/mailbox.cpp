@@ -3,12 +3,12 @@
 namespace sennit {
 
 Mailbox::Correspondent::Correspondent(Switchboard& board, std::shared_ptr<Peer> peer, int rank,
-                                      int own_rank)
+                                      Channel::Self self)
     : peer(std::move(peer)),
-      lanes{{{board, *this->peer, rank, own_rank, Lane::cpu},
-             {board, *this->peer, rank, own_rank, Lane::cuda},
-             {board, *this->peer, rank, own_rank, Lane::envelopes},
-             {board, *this->peer, rank, own_rank, Lane::bulk}}} {}
+      lanes{{{board, *this->peer, rank, self, Lane::cpu},
+             {board, *this->peer, rank, self, Lane::cuda},
+             {board, *this->peer, rank, self, Lane::envelopes},
+             {board, *this->peer, rank, self, Lane::bulk}}} {}
 
 std::uint64_t Mailbox::Correspondent::frames_sent() const {
   std::uint64_t frames = 0;
@@ -32,7 +32,8 @@ Mailbox::Mailbox(Switchboard& board, int rank, int size, Reach reach)
 
 Mailbox::Correspondent& Mailbox::add(int rank, std::shared_ptr<Peer> peer) {
   auto& slot = correspondents_[static_cast<std::size_t>(rank)];
-  slot = std::make_unique<Correspondent>(board_, std::move(peer), rank, rank_);
+  slot =
+      std::make_unique<Correspondent>(board_, std::move(peer), rank, Channel::Self{rank_, route_});
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
     if (closed_[lane]) slot->lanes[lane].close();
   }

@@ -23,7 +23,7 @@ class Mailbox {
   using Reach = std::function<Address(int rank)>;
 
   struct Correspondent {
-    Correspondent(Switchboard& board, std::shared_ptr<Peer> peer, int rank, int own_rank);
+    Correspondent(Switchboard& board, std::shared_ptr<Peer> peer, int rank, Channel::Self self);
     [[nodiscard]] std::uint64_t frames_sent() const;
     [[nodiscard]] std::uint64_t frames_received() const;
 
@@ -63,7 +63,7 @@ class Mailbox {
   void deliver(Peer& from, const Frame& frame, const std::byte* payload, Parcel& holder);
 
  private:
-  Correspondent& reach(int rank);
+  [[gnu::noinline]] Correspondent& reach(int rank);
   Correspondent& add(int rank, std::shared_ptr<Peer> peer);
 
   Switchboard& board_;

@@ -8,9 +8,12 @@
 namespace sennit {
 namespace {
 
+std::uint64_t label_of(DType dtype, std::int64_t tag) {
+  return static_cast<std::uint64_t>(tag) << 8 | static_cast<std::uint8_t>(dtype);
+}
+
 std::uint64_t label_of(const Envelope& envelope) {
-  return static_cast<std::uint64_t>(envelope.tag) << 8 |
-         static_cast<std::uint8_t>(envelope.data.dtype);
+  return label_of(envelope.data.dtype, envelope.tag);
 }
 
 DType dtype_in(std::uint64_t label) { return static_cast<DType>(label & 0xff); }
@@ -60,6 +63,23 @@ void Matcher::send(Envelope& envelope) {
     enlist(offered_, envelope);
   }
   channel.send(std::move(message));
+}
+
+bool Matcher::try_send(const Buffer& data, int rank, std::int64_t tag) {
+  return data.bytes() <= kEagerLimit &&
+         mailbox_.channel(rank, Lane::envelopes)
+             .try_send(FrameKind::message, label_of(data.dtype, tag), {data.data, data.bytes()});
+}
+
+bool Matcher::try_receive(const Buffer& data, int rank, std::int64_t tag) {
+  const std::size_t bytes = data.bytes();
+  if (bytes > kEagerLimit || rank < 0 || !posted_.empty() || !unmatched_.empty()) return false;
+  Channel& channel = mailbox_.channel(rank, Lane::envelopes);
+  const auto payload = channel.await_briefly(FrameKind::message, label_of(data.dtype, tag), bytes);
+  if (!payload) return false;
+  copy_bytes(data.data, *payload, bytes);
+  channel.pop_awaited();
+  return true;
 }
 
 void Matcher::start_bulk(int destination, std::uint64_t serial) {
@@ -122,8 +142,11 @@ void Matcher::match(Envelope& envelope, const Arrival& arrival, ConstBytes paylo
     const std::uint64_t serial = arrival.offer->serial;
     envelopes.send({.label = serial, .transfers = &transfers, .kind = FrameKind::ready});
     mailbox_.channel(arrival.source, Lane::bulk)
-        .receive(
-            {.data = envelope.data.data, .left = bytes, .label = serial, .transfers = &transfers});
+        .receive({.data = envelope.data.data,
+                  .left = bytes,
+                  .label = serial,
+                  .transfers = &transfers,
+                  .past_cache = outgrows_cache(bytes)});
   } else {
     copy_bytes(envelope.data.data, payload.data(), payload.size());
     envelopes.release(payload.size());

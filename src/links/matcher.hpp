@@ -48,6 +48,9 @@ class Matcher {
 
   void send(Envelope& envelope);
   void receive(Envelope& envelope);
+  // The same two for a short blocking call. If they cannot finish soon they do nothing.
+  bool try_send(const Buffer& data, int rank, std::int64_t tag);
+  bool try_receive(const Buffer& data, int rank, std::int64_t tag);
   void deliver(const Frame& frame, const std::byte* payload, Parcel& holder);
   // Forgets every envelope.
   void close();

@@ -57,7 +57,8 @@ class Parcel {
     return block_ != nullptr && block_->lender == &lender;
   }
 
-  void shrink(std::size_t size) { size_ = size; }
+  // Within its block.
+  void resize(std::size_t size) { size_ = size; }
 
  private:
   Block* block_ = nullptr;

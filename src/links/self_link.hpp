@@ -8,8 +8,8 @@ namespace sennit {
 class SelfLink final : public Link {
  public:
   SelfLink(Switchboard& board, std::shared_ptr<Peer> peer)
-      : Link(board, std::move(peer), {.shares_parcels = true, .frame_size = 64 << 10, .depth = 0}) {
-  }
+      : Link(board, std::move(peer),
+             {.shares_parcels = true, .frame_size = 64 << 10, .depth = 0, .looks = 0}) {}
 
   bool send(const Frame& frame, const std::byte* payload, const Parcel* holder) override {
     frames_.push(
@@ -24,6 +24,8 @@ class SelfLink final : public Link {
     return true;
   }
 
+  const Front* peek() override { return nullptr; }
+  Frame pop() override { return {}; }
   void flush() override {}
   [[nodiscard]] bool has_backlog() const override { return false; }
   void prepare_to_sleep() override {}

@@ -1,6 +1,7 @@
 // Combines ranks' values in the standard order: a pairwise tree over aligned blocks of ranks.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <span>
 
@@ -25,6 +26,10 @@ class Reducer {
 
   [[nodiscard]] std::size_t input_size() const { return kernels_->input_size; }
   [[nodiscard]] std::size_t partial_size() const { return kernels_->partial_size; }
+  // How many elements there are in `bytes` of input.
+  [[nodiscard]] std::size_t count_in(std::size_t bytes) const {
+    return bytes >> std::countr_zero(input_size());
+  }
 
   // Whether each rank's input must go through scale() before it is a term (PREMUL_SUM).
   [[nodiscard]] bool scales() const { return reduction_.op == Op::premul_sum; }

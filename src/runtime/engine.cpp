@@ -58,8 +58,8 @@ void Engine::ignore(int descriptor) {
 }
 
 void Engine::remove(Source& source) {
+  flush();
   std::erase(sources_, &source);
-  std::erase(unflushed_, &source);
 }
 
 bool Engine::run_jobs() {
@@ -75,25 +75,18 @@ bool Engine::run_jobs() {
   return true;
 }
 
-void Engine::flush() {
-  for (Source* source : unflushed_) {
-    source->needs_flush_ = false;
-    source->flush();
-  }
-  unflushed_.clear();
+bool Engine::poll(Source& source) try {
+  return source.poll();
+} catch (const std::exception& error) {
+  source.fail(message_of(error));
+  return true;
 }
 
 bool Engine::step() {
   bool moved = false;
-  for (Source* source : sources_) {
-    try {
-      moved |= source->poll();
-    } catch (const std::exception& error) {
-      source->fail(message_of(error));
-    }
-  }
+  for (Source* source : sources_) moved |= poll(*source);
   moved |= run_jobs();
-  if (!unflushed_.empty()) flush();
+  flush();
   return moved;
 }
 

@@ -52,6 +52,7 @@ class Source {
  private:
   friend class Engine;
   bool needs_flush_ = false;
+  Source* next_unflushed_ = nullptr;
 };
 
 // One lock guards all of a process's Sennit state. It is held only for bounded steps: never while
@@ -89,6 +90,7 @@ class Engine {
   [[nodiscard]] const Descriptor& doorbell() const { return poller_.doorbell(); }
   // Says that more ranks than cores share this machine, so that spinning would hold others up.
   void set_crowded() { crowded_ = true; }
+  [[nodiscard]] bool is_crowded() const { return crowded_; }
 
   void add(Source& source, int descriptor = -1);
   void watch_for_room(int descriptor, bool wanted);
@@ -96,8 +98,18 @@ class Engine {
   // Not from within a step.
   void remove(Source& source);
   void flush_soon(Source& source) {
-    if (!std::exchange(source.needs_flush_, true)) unflushed_.push_back(&source);
+    if (std::exchange(source.needs_flush_, true)) return;
+    source.next_unflushed_ = std::exchange(unflushed_, &source);
   }
+  void flush() {
+    while (Source* source = unflushed_) {
+      unflushed_ = source->next_unflushed_;
+      source->needs_flush_ = false;
+      source->flush();
+    }
+  }
+  // Returns whether it had work. If it throws, it is told that it has failed.
+  [[gnu::noinline]] static bool poll(Source& source);
   // Some source has a backlog now.
   void note_backlog() { may_have_backlog_ = true; }
 
@@ -125,7 +137,7 @@ class Engine {
 
   // Call before releasing the lock other than through a Turn.
   void hand_over() {
-    if (!unflushed_.empty()) flush();
+    flush();
     if (pending_calls_ > 0 || may_have_backlog_ || waiter_asleep_) find_driver();
     hurried_ = false;
   }
@@ -136,9 +148,8 @@ class Engine {
 
   bool step();
   bool run_jobs();
-  void flush();
   bool has_work();
-  void find_driver();
+  [[gnu::noinline]] void find_driver();
   void follow(const std::atomic<bool>& done, Instant deadline);
   void sleep(Driver self, Duration limit);
   void dispatch(std::span<const epoll_event> events, bool is_driver);
@@ -155,7 +166,7 @@ class Engine {
   int pending_calls_ = 0;
   Chain<Job> runnable_;
   std::vector<Source*> sources_;
-  std::vector<Source*> unflushed_;
+  Source* unflushed_ = nullptr;
   FramePool frames_;
   Condition call_ended_;  // also signalled when the driver's role falls free
   Poller poller_;

@@ -51,7 +51,7 @@ class EventLoop::Timer {
   ~Timer() { cancel(); }
 
   // Fires once, after `delay` or at the time already set, whichever is sooner.
-  void fire_within(Duration delay);
+  [[gnu::noinline]] void fire_within(Duration delay);
   void cancel();
   [[nodiscard]] bool is_set() const { return entry_.has_value(); }
 

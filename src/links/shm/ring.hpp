@@ -99,10 +99,12 @@ class RingReader {
     return ready ? memory_.record(position_) : nullptr;
   }
 
-  void pop(std::uint32_t cells) {
+  // Returns the new position.
+  std::uint32_t pop(std::uint32_t cells) {
     position_ += cells;
     // Pairs with RingWriter::has_room().
     memory_.read_position.store(position_, std::memory_order_release);
+    return position_;
   }
 
  private:

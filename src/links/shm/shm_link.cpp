@@ -7,7 +7,8 @@ namespace {
 
 enum class Carriage : std::uint32_t {
   in_ring,   // the payload follows the header
-  lent,      // it is in the sender's arena
+  lent,      // it is in the sender's arena, where others may be reading it too
+  given,     // the same, but the receiver alone has the block, and may write to it
   returned,  // it is in a block that the receiver lent, and that loan ends
   none,      // there is no frame, only returns
 };
@@ -19,8 +20,13 @@ constexpr std::size_t kLargestInRing = 2048;
 constexpr std::size_t kMostBytesOwed = 128 << 10;
 constexpr std::size_t kReturnsPerRecord = 4;
 
+// A writer that waits for room has a full ring, so it is enough to look for one now and then.
+constexpr std::uint32_t kCellsPerAnnouncement = 64;
+
 constexpr std::size_t kMostSlabs = 1 << 20;
-constexpr std::uint64_t kAlreadyReturned = ~std::uint64_t{0};
+// A borrowed block's place is its loan's number, with these flags.
+constexpr std::uint64_t kWritable = std::uint64_t{1} << 32;
+constexpr std::uint64_t kAlreadyReturned = std::uint64_t{1} << 33;
 
 RingMemory& ring_in(const Mapping& mapping) {
   return *reinterpret_cast<RingMemory*>(mapping.get());
@@ -84,7 +90,8 @@ PeerMemory::PeerMemory(std::vector<Descriptor> descriptors, std::uint64_t check)
 
 ShmLink::ShmLink(Switchboard& board, std::shared_ptr<Peer> peer, Descriptor socket,
                  Mapping own_ring, PeerMemory theirs)
-    : Link(board, std::move(peer), {.shares_parcels = true, .frame_size = 32 << 10, .depth = 0}),
+    : Link(board, std::move(peer),
+           {.shares_parcels = true, .frame_size = 32 << 10, .depth = 0, .looks = 256}),
       own_ring_(std::move(own_ring)),
       theirs_(std::move(theirs)),
       outbound_(ring_in(own_ring_)),
@@ -118,26 +125,23 @@ bool ShmLink::send(const Frame& frame, const std::byte* payload, const Parcel* h
 
 bool ShmLink::send_loan(const Frame& frame, const std::byte* payload, const Parcel* holder) {
   if (!make_room(1)) return false;
+  Arena& arena = board().arena();
+  const bool is_sole_holder = holder != nullptr && holder->block().references == 1;
   Loan loan{};
-  Carriage carriage = Carriage::lent;
-  if (holder != nullptr && holder->is_from(*this) && holder->block().references == 1) {
-    // An answer goes back in the cache lines that brought the question.
-    carriage = Carriage::returned;
+  Carriage carriage = Carriage::returned;
+  if (is_sole_holder && holder->is_from(*this) && (holder->block().place & kWritable) != 0) {
     loan.number =
         static_cast<std::uint32_t>(std::exchange(holder->block().place, kAlreadyReturned));
+  } else if (holder != nullptr && holder->is_from(arena)) {
+    carriage = is_sole_holder ? Carriage::given : Carriage::lent;
+    lend(*holder, loan);
+  } else if (in_hand_[0].size >= frame.length) {
+    std::memcpy(in_hand_[0].data, payload, frame.length);
+    loan.number = in_hand_[0].number;
+    in_hand_ = {in_hand_[1], {}};
   } else {
-    Arena& arena = board().arena();
-    Parcel parcel = holder != nullptr && holder->is_from(arena)
-                        ? *holder
-                        : arena.copy_of({payload, frame.length});
-    if (spare_loans_.empty()) {
-      spare_loans_.push_back(static_cast<std::uint32_t>(lent_.size()));
-      lent_.emplace_back();
-    }
-    loan.place = parcel.block().place;
-    loan.number = spare_loans_.back();
-    spare_loans_.pop_back();
-    lent_[loan.number] = std::move(parcel);
+    carriage = Carriage::given;
+    lend(arena.copy_of({payload, frame.length}), loan);
   }
   add_returns(loan);
   std::byte* record = writer_.record();
@@ -146,6 +150,17 @@ bool ShmLink::send_loan(const Frame& frame, const std::byte* payload, const Parc
   put(record + kBodyAt, loan);
   publish(1);
   return true;
+}
+
+void ShmLink::lend(Parcel parcel, Loan& loan) {
+  if (spare_loans_.empty()) {
+    spare_loans_.push_back(static_cast<std::uint32_t>(lent_.size()));
+    lent_.emplace_back();
+  }
+  loan.place = parcel.block().place;
+  loan.number = spare_loans_.back();
+  spare_loans_.pop_back();
+  lent_[loan.number] = std::move(parcel);
 }
 
 bool ShmLink::make_room(std::uint32_t cells) {
@@ -164,9 +179,13 @@ void ShmLink::publish(std::uint32_t cells) {
 }
 
 void ShmLink::take_back(Block& block) noexcept {
-  if (block.place != kAlreadyReturned) {
-    returns_.push_back(static_cast<std::uint32_t>(block.place));
-    returned_bytes_ += block.size;
+  InHand leaving{block.data, static_cast<std::uint32_t>(block.place), block.size};
+  if ((block.place & kWritable) != 0) {
+    leaving = std::exchange(in_hand_[1], std::exchange(in_hand_[0], leaving));
+  }
+  if (block.place != kAlreadyReturned && leaving.size > 0) {
+    returns_.push_back(leaving.number);
+    returned_bytes_ += leaving.size;
     if (owes_returns()) board().engine().flush_soon(*this);
   }
   block.next_spare = std::exchange(spare_block_, &block);
@@ -211,35 +230,64 @@ void ShmLink::flush() {
 bool ShmLink::poll() {
   if (peer().closed) return false;
   const bool sent = !peer().senders.empty() && peer().resume_sender();
-  if (const std::byte* record = reader_.peek()) {
-    receive(record);
-    to_announce_ |= RingMemory::kForRoom;
-    board().engine().flush_soon(*this);
+  if (const Front* front = peek()) {
+    if (front->payload == nullptr) return true;
+    if (!front->frame.is_well_formed()) throw_malformed("a malformed frame");
+    board().deliver(peer(), front->frame, front->payload, front_parcel_);
+    pop();
     return true;
   }
-  if (hung_up_) fail("it closed the link");
+  if (hung_up_ && !peer().closed) fail("it closed the link");
   return sent;
 }
 
-void ShmLink::receive(const std::byte* record) {
-  const auto carriage = get<Carriage>(record + kCarriageAt);
-  const auto frame = get<Frame>(record + kFrameAt);
-  Parcel parcel;
-  if (carriage != Carriage::none && !frame.is_well_formed()) throw_malformed("a malformed frame");
-  if (carriage == Carriage::in_ring) {
-    if (frame.length > kLargestInRing) throw_malformed("an overlong record");
-    board().deliver(peer(), frame, record + kBodyAt, parcel);
-    return reader_.pop(RingMemory::cells_for(kBodyAt + frame.length));
+const Link::Front* ShmLink::peek() {
+  if (front_cells_ > 0) return &front_;
+  const std::byte* record = reader_.peek();
+  if (record == nullptr) return nullptr;
+  front_ = {get<Frame>(record + kFrameAt), record + kBodyAt};
+  if (get<Carriage>(record + kCarriageAt) != Carriage::in_ring ||
+      front_.frame.length > kLargestInRing) {
+    return open_loan(record);
   }
+  front_cells_ = RingMemory::cells_for(kBodyAt + front_.frame.length);
+  return &front_;
+}
+
+const Link::Front* ShmLink::open_loan(const std::byte* record) try {
+  const auto carriage = get<Carriage>(record + kCarriageAt);
   const auto loan = get<Loan>(record + kBodyAt);
-  reader_.pop(1);
-  if (loan.return_count > kReturnsPerRecord) throw_malformed("a malformed record");
+  if (carriage == Carriage::in_ring || loan.return_count > kReturnsPerRecord) {
+    throw_malformed("a malformed record");
+  }
   for (std::size_t i = 0; i < loan.return_count; ++i) end_loan(loan.returns[i]);
-  if (carriage == Carriage::none) return;
-  parcel = carriage == Carriage::lent ? borrow(loan, frame.length) : end_loan(loan.number);
-  if (parcel.size() < frame.length) throw_malformed("more than a block holds");
-  parcel.shrink(frame.length);
-  board().deliver(peer(), frame, parcel.data(), parcel);
+  front_cells_ = 1;
+  if (carriage == Carriage::none) {
+    front_.payload = nullptr;
+    pop();
+    return &front_;
+  }
+  const std::size_t length = front_.frame.length;
+  front_parcel_ = carriage == Carriage::returned
+                      ? end_loan(loan.number)
+                      : borrow(loan, length, carriage == Carriage::given);
+  if (front_parcel_.block().size < length) throw_malformed("more than a block holds");
+  front_parcel_.resize(length);
+  front_.payload = front_parcel_.data();
+  return &front_;
+} catch (const std::exception& error) {
+  fail(message_of(error));
+  return nullptr;
+}
+
+Frame ShmLink::pop() {
+  if (front_parcel_) front_parcel_ = {};
+  const std::uint32_t cells = std::exchange(front_cells_, 0);
+  if (reader_.pop(cells) % kCellsPerAnnouncement < cells) {
+    to_announce_ |= RingMemory::kForRoom;
+    board().engine().flush_soon(*this);
+  }
+  return front_.frame;
 }
 
 Parcel ShmLink::end_loan(std::uint32_t number) {
@@ -248,7 +296,8 @@ Parcel ShmLink::end_loan(std::uint32_t number) {
   return std::move(lent_[number]);
 }
 
-Parcel ShmLink::borrow(const Loan& loan, std::size_t size) {
+Parcel ShmLink::borrow(const Loan& loan, std::size_t length, bool is_writable) {
+  const std::size_t size = Arena::block_size_for(length);
   const std::size_t slab = loan.place / Arena::kSlabSize;
   const std::size_t offset = loan.place % Arena::kSlabSize;
   if (slab >= kMostSlabs || offset + size > Arena::kSlabSize) throw_malformed("a stray block");
@@ -265,10 +314,10 @@ Parcel ShmLink::borrow(const Loan& loan, std::size_t size) {
                                          : blocks_.emplace_back();
   block = {.data = their_slabs_[slab].get() + offset,
            .lender = this,
-           .place = loan.number,
+           .place = loan.number | (is_writable ? kWritable : 0),
            .size = static_cast<std::uint32_t>(size)};
   ++borrowed_;
-  return {block, size};
+  return {block, length};
 }
 
 bool ShmLink::has_backlog() const { return !peer().closed && !peer().senders.empty(); }
@@ -291,6 +340,7 @@ void ShmLink::descriptor_is_ready() {
 void ShmLink::fail(const std::string& reason) {
   board().engine().ignore(socket_.get());
   socket_.close();
+  front_parcel_ = {};
   theirs_.arena.close();
   theirs_.doorbell.close();
   // A peer that is still alive may yet read these blocks, so they must never be leased again.

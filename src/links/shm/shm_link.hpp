@@ -30,6 +30,10 @@ struct PeerMemory {
 
 // Frames cross in a ring each way. A small payload travels in the ring. A larger one stays in a
 // block of the sender's arena, which the receiver borrows and uses in place.
+//
+// Reading a block brings its cache lines to the reader's core, which can then write them at no
+// cost. So a side sends its next payload back in the block that it read last. When data flows both
+// ways, that halves the traffic between the cores.
 class ShmLink final : public Link, Lender {
  public:
   // The socket carries nothing more; its closing says that the peer has gone.
@@ -38,6 +42,8 @@ class ShmLink final : public Link, Lender {
 
   bool send(const Frame& frame, const std::byte* payload, const Parcel* holder) override;
   bool poll() override;
+  const Front* peek() override;
+  Frame pop() override;
   void flush() override;
   [[nodiscard]] bool has_backlog() const override;
   void prepare_to_sleep() override;
@@ -49,16 +55,23 @@ class ShmLink final : public Link, Lender {
 
  private:
   struct Loan;
+  struct InHand {
+    std::byte* data;
+    std::uint32_t number;
+    std::uint32_t size;  // zero for none
+  };
 
   void take_back(Block& block) noexcept override;
-  bool send_loan(const Frame& frame, const std::byte* payload, const Parcel* holder);
+  [[gnu::noinline]] bool send_loan(const Frame& frame, const std::byte* payload,
+                                   const Parcel* holder);
+  void lend(Parcel parcel, Loan& loan);
   bool make_room(std::uint32_t cells);
   void publish(std::uint32_t cells);
   void add_returns(Loan& loan);
   bool send_returns();
   [[nodiscard]] bool owes_returns() const;
-  void receive(const std::byte* record);
-  Parcel borrow(const Loan& loan, std::size_t size);
+  [[gnu::noinline]] const Front* open_loan(const std::byte* record);
+  Parcel borrow(const Loan& loan, std::size_t length, bool is_writable);
   Parcel end_loan(std::uint32_t number);
 
   Mapping own_ring_;
@@ -78,8 +91,13 @@ class ShmLink final : public Link, Lender {
   std::deque<Block> blocks_;
   Block* spare_block_ = nullptr;
   std::size_t borrowed_ = 0;
+  std::array<InHand, 2> in_hand_{};     // read, and kept for sending in: the latest first
   std::vector<std::uint32_t> returns_;  // loans to end with the next record
   std::size_t returned_bytes_ = 0;
+
+  Front front_{};
+  std::uint32_t front_cells_ = 0;  // zero until peek() has found a frame
+  Parcel front_parcel_;
 
   RingWriter writer_;
 };

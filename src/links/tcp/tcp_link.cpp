@@ -14,8 +14,8 @@ namespace {
 constexpr std::size_t kLargestGathered = 8 << 10;
 constexpr std::size_t kMostBacklog = 64 << 10;
 
-// Enough for a 16 KiB message and its header to arrive in one read.
-constexpr std::size_t kBufferSize = 20 << 10;
+// Enough for the message of a short call, and its header, to arrive in one read.
+constexpr std::size_t kBufferSize = 33 << 10;
 
 // Keeps a link of 100 Gbit/s full over a round trip of half a millisecond.
 constexpr std::size_t kDepth = std::size_t{7} << 20;
@@ -31,7 +31,7 @@ bool should_retry(int error) { return error == EAGAIN || error == EINTR; }
 TcpLink::TcpLink(Switchboard& board, std::shared_ptr<Peer> peer, Descriptor socket,
                  std::string description)
     : Link(board, std::move(peer),
-           {.shares_parcels = false, .frame_size = kMaxPayload, .depth = kDepth}),
+           {.shares_parcels = false, .frame_size = kMaxPayload, .depth = kDepth, .looks = 64}),
       socket_(std::move(socket)),
       description_(std::move(description)),
       buffer_(kBufferSize) {}
@@ -101,6 +101,27 @@ bool TcpLink::poll() {
   return true;
 }
 
+const Link::Front* TcpLink::peek() {
+  for (bool has_read = false; !peer().closed; has_read = true) {
+    front_.payload = nullptr;
+    readable_ |= frame_.has_value();
+    if (frame_) return &front_;
+    if (buffered().size() >= sizeof(Frame)) {
+      std::memcpy(&front_.frame, buffered().data(), sizeof(Frame));
+      const std::size_t size = sizeof(Frame) + front_.frame.length;
+      if (size <= buffered().size()) front_.payload = buffered().data() + sizeof(Frame);
+      if (size <= buffered().size() || size > buffer_.size()) return &front_;
+    }
+    if (has_read || !read()) break;
+  }
+  return nullptr;
+}
+
+Frame TcpLink::pop() {
+  start_ += sizeof(Frame) + front_.frame.length;
+  return front_.frame;
+}
+
 // Delivers one frame, if all of it has been read. Only one, so that its call can post the receive
 // for the next before that frame's destination is chosen.
 bool TcpLink::parse() {
@@ -140,7 +161,6 @@ std::byte* TcpLink::target() {
 }
 
 bool TcpLink::read() {
-  // At most part of a header is left.
   std::memmove(buffer_.data(), buffered().data(), buffered().size());
   end_ -= std::exchange(start_, 0);
   const Bytes rest = frame_ ? Bytes(target(), frame_->length).subspan(received_) : Bytes();

@@ -18,6 +18,8 @@ class TcpLink final : public Link {
 
   bool send(const Frame& frame, const std::byte* payload, const Parcel* holder) override;
   bool poll() override;
+  const Front* peek() override;
+  Frame pop() override;
   void flush() override { write_backlog(); }
   [[nodiscard]] bool has_backlog() const override;
   void prepare_to_sleep() override;
@@ -53,6 +55,7 @@ class TcpLink final : public Link {
   bool readable_ = true;
   std::optional<Frame> frame_;  // whose payload is being read
   std::size_t received_ = 0;
+  Front front_{};
   Parcel parcel_;  // into which, unless it goes straight to its receive
 };
 

@@ -1,0 +1,91 @@
+#include "collectives/round.hpp"
+
+#include <array>
+
+#include "collectives/merger.hpp"
+#include "collectives/selector.hpp"
+
+namespace sennit {
+namespace {
+
+// The rank to which message number `index` goes. Ranks start with different neighbours, so that
+// they do not all descend on one.
+int addressee(const Layout& layout, int index) {
+  const int rank = layout.rank() + 1 + index;
+  return rank < layout.size() ? rank : rank - layout.size();
+}
+
+void reduce_into(Bytes result, std::span<const Term> terms, const Reducer& reducer) {
+  if (!result.empty()) reducer.finish(terms, reducer.count_in(result.size()), result.data());
+}
+
+}  // namespace
+
+Task run_round(Call& call, Round round, int sent) {
+  const Layout& layout = call.layout;
+  const int own = layout.rank();
+  for (; sent < layout.size() - 1; ++sent) {
+    const int to = addressee(layout, sent);
+    if (!round.carries(own, to)) continue;
+    const ConstBytes message = round.input[to];
+    message.size() <= selector::kRoundBytes ? call.send(to, message) : call.stream(to, message);
+  }
+  if (round.reducer) {
+    if (!round.carries(own, own)) co_return;
+    Merger merger(call, *round.reducer);
+    merger.collect(1, layout.exchange().rounds.front().from, round.input[own]);
+    co_await call.received();
+    co_await call.sent();  // the result may take the place of the input
+    co_return merger.finish(round.output[own].data());
+  }
+  call.will_write(round.output.total());
+  for (int from = 0; from < layout.size(); ++from) {
+    if (from != own && round.carries(from, own)) call.receive(from, round.output[from]);
+  }
+  if (round.carries(own, own)) co_await call.copy(round.output[own], round.input[own]);
+  co_await call.received();
+}
+
+bool try_round(Mailbox& mailbox, const Layout& layout, std::uint64_t hash, const Round& round,
+               int& sent) {
+  const int own = layout.rank();
+  const auto channel = [&](int rank) -> Channel& { return mailbox.channel(rank, Lane::cpu); };
+  for (; sent < layout.size() - 1; ++sent) {
+    const int to = addressee(layout, sent);
+    if (!round.carries(own, to)) continue;
+    const ConstBytes message = round.input[to];
+    if (!channel(to).try_send(FrameKind::data, hash + message.size(), message)) return false;
+  }
+  if (layout.host_count() > 1) mailbox.board().engine().flush();
+
+  std::array<Term, selector::kMostInRound> terms;  // NOLINT(*-member-init): set before use
+  const auto term = [&terms](int rank) -> Term& { return terms[static_cast<std::size_t>(rank)]; };
+  if (round.carries(own, own)) {
+    term(own) = {round.input[own].data(), own, false};
+    const Bytes place = round.output[own];
+    if (!round.reducer && place.data() != term(own).data) {
+      copy_bytes(place.data(), term(own).data, place.size());
+    }
+  }
+  const auto sends_here = [&](int from) { return from != own && round.carries(from, own); };
+  for (int from = 0; from < layout.size(); ++from) {
+    if (!sends_here(from)) continue;
+    const std::size_t size = round.output[from].size();
+    const auto message = channel(from).await_briefly(FrameKind::data, hash + size, size);
+    if (!message) return false;
+    term(from) = {*message, from, false};
+  }
+  if (round.reducer && round.carries(own, own)) {
+    reduce_into(round.output[own], std::span(terms).first(std::size_t(layout.size())),
+                *round.reducer);
+  }
+  for (int from = 0; from < layout.size(); ++from) {
+    if (!sends_here(from)) continue;
+    const Bytes place = round.output[from];
+    if (!round.reducer) copy_bytes(place.data(), term(from).data, place.size());
+    channel(from).pop_awaited();
+  }
+  return true;
+}
+
+}  // namespace sennit

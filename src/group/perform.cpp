@@ -1,0 +1,90 @@
+#include "group/perform.hpp"
+
+#include <memory>
+
+#include "collectives/collectives.hpp"
+#include "collectives/selector.hpp"
+
+namespace sennit {
+namespace {
+
+Task run_at_length(Call& call, Kind kind, const Round& round) {
+  // A side that has no parts is the same for every rank.
+  const ConstBytes input = round.input[call.layout.rank()];
+  const Bytes output = round.output[call.layout.rank()];
+  switch (kind) {
+    // NOLINTBEGIN(bugprone-unchecked-optional-access): round_of() sets it for these three
+    case Kind::all_reduce:
+      return all_reduce(call, output, *round.reducer);
+    case Kind::reduce:
+      return reduce(call, output, round.root, *round.reducer);
+    case Kind::reduce_scatter:
+      return reduce_scatter(call, round.input, output, *round.reducer);
+    // NOLINTEND(bugprone-unchecked-optional-access)
+    case Kind::broadcast:
+      return broadcast(call, output, round.root);
+    case Kind::all_gather:
+      return all_gather(call, input, round.output);
+    case Kind::gather:
+      return gather(call, input, round.output, round.root);
+    case Kind::scatter:
+      return scatter(call, round.input, output, round.root);
+    case Kind::all_to_all:
+      // Always direct, an empty part too, so that each pair's sizes are compared.
+      return run_round(call, round);
+    default:
+      return barrier(call);
+  }
+}
+
+Task perform_apart(Call& call, const Request& request, int sent) {
+  const Round round = round_of(request, call.layout.size());
+  Task task = is_one_round(request, round, call.layout)
+                  ? run_round(call, round, sent)
+                  : run_at_length(call, request.signature.kind, round);
+  co_await task;
+  co_await call.sent();
+}
+
+Task perform_on_copy(Call& call, const Request& request) {
+  std::vector<ConstBuffer> inputs;
+  std::vector<std::unique_ptr<std::byte[]>> copies;  // NOLINT(*-c-arrays): left uninitialised
+  for (const ConstBuffer& input : buffers_of(request.input)) {
+    copies.emplace_back(new std::byte[input.bytes()]);
+    inputs.emplace_back(copies.back().get(), input.count, input.dtype);
+    co_await call.copy({copies.back().get(), input.bytes()}, bytes_of(input));
+  }
+  Request apart = request;
+  apart.input = request.input.list.empty() ? ConstParts(inputs.front()) : ConstParts(inputs);
+  co_await perform_apart(call, apart, 0);
+}
+
+}  // namespace
+
+Round round_of(const Request& request, int ranks) {
+  using enum Round::Flow;
+  const Kind kind = request.signature.kind;
+  const Bytes output = bytes_of(request.output.whole);
+  Round round{kind == Kind::broadcast || kind == Kind::scatter ? from_root
+              : kind == Kind::reduce || kind == Kind::gather   ? to_root
+                                                               : between_all,
+              request.signature.root,
+              has_input_parts(kind)
+                  ? shares_of(request.input, ranks)
+                  : ConstShares::repeat(is_in_place(kind) ? output : bytes_of(request.input.whole)),
+              has_output_parts(kind) ? shares_of(request.output, ranks) : Shares::repeat(output)};
+  if (reduces(kind)) round.reducer.emplace(request.signature.dtype, request.reduction, ranks);
+  return round;
+}
+
+bool is_one_round(const Request& request, const Round& round, const Layout& layout) {
+  // The longest message is the same on all ranks but in all_to_all, which has only one algorithm.
+  return request.reduction.op != Op::premul_sum &&
+         selector::takes_one_round(layout, std::max(round.input.largest(), round.output.largest()));
+}
+
+Task perform(Call& call, const Request& request, int sent) {
+  return request.overlaps ? perform_on_copy(call, request) : perform_apart(call, request, sent);
+}
+
+}  // namespace sennit

@@ -1,0 +1,48 @@
+#include "links/copy.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+namespace sennit {
+
+bool outgrows_cache(std::size_t bytes) {
+  // The input and other ranks share the cache. Some processors report the sum of several caches,
+  // of which a core can use one.
+  constexpr long kLeast = 8 << 20;
+  constexpr long kMost = 32 << 20;
+  if (bytes < kLeast) return false;
+#ifdef _SC_LEVEL3_CACHE_SIZE
+  static const long limit = std::min(sysconf(_SC_LEVEL3_CACHE_SIZE) / 2, kMost);
+#else
+  constexpr long limit = kMost;
+#endif
+  return static_cast<long>(bytes) >= limit;
+}
+
+void copy_past_cache(std::byte* to, const std::byte* from, std::size_t size) {
+#ifdef __SSE2__
+  constexpr std::size_t kLine = 64;
+  constexpr std::size_t kPrefetchDistance = 1024;
+  std::size_t at = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % kLine);
+  copy_bytes(to, from, at);
+  for (; at + kLine <= size; at += kLine) {
+    __builtin_prefetch(from + std::min(at + kPrefetchDistance, size));
+    for (std::size_t part = at; part < at + kLine; part += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + part),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + part)));
+    }
+  }
+  copy_bytes(to + at, from + at, size - at);
+  _mm_sfence();  // these stores are not ordered by a later release
+#else
+  copy_bytes(to, from, size);
+#endif
+}
+
+}  // namespace sennit
