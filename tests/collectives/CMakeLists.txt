@@ -1,0 +1,1 @@
+sennit_add_test(collectives property_test.cpp scenario.cpp)
