@@ -316,11 +316,6 @@ void Member::fail_because(const std::exception& local_error) {
   watch().fail(*this, std::move(cause));
 }
 
-void Member::end_failed_calls() {
-  if (joining_ != nullptr && failure && failure->while_joining) joining_->abandon(failure->error());
-  end_calls();
-}
-
 // Ends every call that the failure covers, or all if the group is closed.
 void Member::end_calls() {
   const auto is_over = [this](Lane lane) {

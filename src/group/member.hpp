@@ -39,6 +39,8 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   // Pending calls get a few seconds from `since`, and more while they move.
   void close(Instant since = Clock::now());
   void abort();
+  // A caller is being given the error of an asynchronous call.
+  void note_error();
 
   // Runs `code`, without the lock, as the holder of a sequence that is being held for it.
   void run_holding(Lane lane, const std::function<void()>& code);
@@ -46,7 +48,8 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   // These need the lock.
   void finish(Operation& operation, std::exception_ptr error = nullptr);
   void fail_because(const std::exception& local_error);
-  void end_failed_calls() override;
+  void end_failed_calls() override { end_calls(); }
+  [[nodiscard]] std::uint64_t thread_behind(Lane lane) const override;
 
   // Throws in a forked child, where the lock itself may be held by a thread that is gone.
   void check_not_inherited() const {
@@ -103,7 +106,6 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   Duration timeout_;
   std::unique_ptr<Layout> layout_;
   std::array<Sequence, kSequences> sequences_;
-  Rendezvous* joining_ = nullptr;
   bool closed_ = false;
   std::map<std::uint64_t, std::uint64_t> subgroups_;  // how many were made of each list of ranks
 };

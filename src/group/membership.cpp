@@ -198,6 +198,19 @@ bool Member::has_calls_to_finish() const {
   return false;
 }
 
+std::uint64_t Member::thread_behind(Lane lane) const {
+  for (const Operation& queued : sequences_[index_of(lane)].queue) {
+    if (queued.waiting_thread != 0) return queued.waiting_thread;
+  }
+  return 0;
+}
+
+void Member::note_error() {
+  if (process_->is_inherited()) return;
+  const Engine::Turn turn(engine());
+  if (failure && !closed_) watch().note_trouble(*failure);
+}
+
 void Member::close(Instant since) {
   if (process_->is_inherited()) return;
   const Engine::Turn turn(engine());

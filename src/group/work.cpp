@@ -47,7 +47,10 @@ void Work::wait(std::chrono::milliseconds timeout) {
                          " ran out. Still pending: ", member.describe_pending(*operation_)));
     }
   }
-  if (const std::exception_ptr failure = error()) std::rethrow_exception(failure);
+  if (const std::exception_ptr failure = error()) {
+    operation_->member.note_error();
+    std::rethrow_exception(failure);
+  }
 }
 
 void Work::then(std::function<void(std::exception_ptr)> callback) {

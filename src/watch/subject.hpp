@@ -74,7 +74,7 @@ class Subject {
   // Ends each pending call that `failure`, which has just been set or widened, covers.
   virtual void end_failed_calls() = 0;
   // A thread that is blocked in a call that is queued behind the sequence's current one, or zero.
-  [[nodiscard]] virtual std::uint64_t thread_behind(Lane /*lane*/) const { return 0; }
+  [[nodiscard]] virtual std::uint64_t thread_behind(Lane lane) const = 0;
 
   // Whether `failure` covers a call.
   [[nodiscard]] bool dooms(Lane lane, std::uint64_t number) const {
