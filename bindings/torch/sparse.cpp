@@ -69,11 +69,16 @@ void all_reduce_sparse(const Step& step, Reduction reduction, const Identity& id
   std::vector<std::int64_t> shape = own._values().sizes().vec();
   shape[0] = united.numel();
   const Tensor values = at::zeros(shape, own._values().options());
-  values.index_put_({at::searchsorted(united, positions)}, own._values());
+  bits_of(values).index_put_({at::searchsorted(united, positions)}, bits_of(own._values()));
   step.group.all_reduce(buffer_of(values), reduction, step.about(values));
 
-  step.outputs[0].copy_(at::_sparse_coo_tensor_unsafe(unravel(united, space), values, own.sizes(),
-                                                      own.options(), /*is_coalesced=*/true));
+  const Tensor& output = step.outputs[0];
+  output.copy_(at::_sparse_coo_tensor_unsafe(unravel(united, space), values, own.sizes(),
+                                             own.options(), /*is_coalesced=*/true));
+  // dist.all_reduce passes a complex tensor as a real view, which new entries part from its base.
+  if (output.is_view() && output._base().is_sparse() && output._base().is_complex()) {
+    Tensor(output._base()).copy_(at::view_as_complex(output));
+  }
 }
 
 }  // namespace sennit::adapter

@@ -8,19 +8,8 @@
 namespace sennit::adapter {
 namespace {
 
-// torch cannot copy all of its own dtypes, but it can copy integers of their size.
 Tensor copyable(const Tensor& tensor) {
-  if (dtype_of(tensor) != DType::byte) return tensor;
-  switch (tensor.element_size()) {
-    case 1:
-      return tensor.view(at::kChar);
-    case 2:
-      return tensor.view(at::kShort);
-    case 4:
-      return tensor.view(at::kInt);
-    default:
-      return tensor;
-  }
+  return dtype_of(tensor) == DType::byte ? bits_of(tensor) : tensor;
 }
 
 // Like the core's own writes, this is invisible to autograd and to inference mode.
@@ -61,6 +50,18 @@ DType dtype_of(const Tensor& tensor) {
     case at::kComplexFloat:    return DType::complex64;
     case at::kComplexDouble:   return DType::complex128;
     default:                   return DType::byte;
+      // clang-format on
+  }
+}
+
+Tensor bits_of(const Tensor& tensor) {
+  switch (tensor.element_size()) {
+      // clang-format off
+    case 1:  return tensor.view(at::kChar);
+    case 2:  return tensor.view(at::kShort);
+    case 4:  return tensor.view(at::kInt);
+    case 8:  return tensor.view(at::kLong);
+    default: return tensor;
       // clang-format on
   }
 }

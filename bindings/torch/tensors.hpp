@@ -16,6 +16,9 @@ using Tensors = c10::ArrayRef<Tensor>;
 // DType::byte for a type that the core does not know.
 DType dtype_of(const Tensor& tensor);
 
+// The same memory as signed integers, which torch can copy and index, unlike some of its dtypes.
+Tensor bits_of(const Tensor& tensor);
+
 // Whether the tensor's memory holds exactly its values, in index order.
 inline bool is_plain(const Tensor& tensor) {
   return tensor.layout() == at::kStrided && tensor.is_contiguous() && !tensor.is_conj() &&

@@ -186,6 +186,17 @@ def test_sparse_all_reduce_has_the_bits_of_the_dense_one(async_op):
     run(3, body)
 
 
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.uint16, torch.float8_e5m2], ids=str)
+def test_sparse_tensors_of_unusual_dtypes(dtype):
+    def body(rank):
+        values = torch.tensor([rank + 1, 4 - 2 * rank]).to(dtype)
+        x = torch.sparse_coo_tensor([[rank, 3]], values, (5,), is_coalesced=True)
+        dist.all_reduce(x)
+        assert (x.indices().tolist(), x.values().tolist()) == ([[0, 1, 3]], [1, 2, 6])
+
+    run(2, body)
+
+
 def test_sparse_tensors_of_different_shapes():
     def body(rank):
         with pytest.raises(sennit.Error, match=r"(?s)\[4, 2\].*rank 1.*\[5, 2\]") as caught:

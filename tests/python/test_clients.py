@@ -127,7 +127,8 @@ def test_object_collectives(size):
 
 
 @sizes
-def test_functional_collectives_under_torch_compile(size):
+@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_functional_collectives_under_torch_compile(size, compiler):
     def program(x, group):
         summed = functional.all_reduce(x * 2, "sum", group)
         share = functional.reduce_scatter_tensor(x, "max", 0, group)
@@ -135,7 +136,7 @@ def test_functional_collectives_under_torch_compile(size):
         return summed + 1, functional.all_gather_tensor(share, 0, group) + 1, swapped + 1
 
     def body(rank):
-        compiled = torch.compile(program, backend="aot_eager", fullgraph=True)
+        compiled = torch.compile(program, backend=compiler, fullgraph=True)
         summed, largest, swapped = compiled(numbered(rank, size, 4), dist.group.WORLD)
         assert torch.equal(summed, 2 * total(size, size, 4) + 1)
         assert torch.equal(largest, numbered(size - 1, size, 4) + 1)

@@ -72,6 +72,18 @@ def test_one_group_beside_a_gloo_world(asked):
     run(2, body, backend=asked)
 
 
+def test_replacing_under_torch_distributed_debug_detail(tmp_path):
+    def body(rank):
+        dist.set_debug_level_from_env()
+        dist.init_process_group("gloo", f"file://{tmp_path}/store", world_size=2, rank=rank)
+        assert served_by() == "sennit"
+        assert_same_weights(train(DistributedDataParallel(model()), [rank]), train(model(), [0, 1]))
+        dist.monitored_barrier()
+        dist.destroy_process_group()
+
+    run(2, body, backend=False, env=ON | {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"})
+
+
 def test_sennit_named_for_each_device():
     def body(rank):
         assert_same_weights(train(DistributedDataParallel(model()), [rank]), train(model(), [0, 1]))

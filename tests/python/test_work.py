@@ -4,6 +4,7 @@ import gc
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -171,6 +172,20 @@ def test_a_callback_may_wait_for_its_own_call():
         assert torch.equal(chained.wait(), 2 * total(2, 4))
 
     run(2, body)
+
+
+def test_threads_with_a_group_each():
+    def use(group):
+        for _ in range(30):
+            check_all_reduce(group)
+            x = numbered(dist.get_rank(), 8)[::2]
+            future = dist.all_reduce(x, group=group, async_op=True).get_future()
+            assert torch.equal(future.then(lambda done: done.value()[0]).wait(), total(3, 8)[::2])
+
+    def body(rank):
+        list(ThreadPoolExecutor(3).map(use, [dist.new_group() for _ in range(3)]))
+
+    run(3, body)
 
 
 def test_calls_in_flight_may_enter_a_compiled_graph():
