@@ -121,7 +121,7 @@ def measure(label: str, decoder: Decoder, prompt: list[int], count: int) -> list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
-    parser.add_argument("--prompt", default="The old sailor braided the rope and said")
+    parser.add_argument("--prompt", default="The history of rope making begins with")
     parser.add_argument("--tokens", type=int, default=48)
     parser.add_argument("--backends", nargs="+", default=["sennit", "gloo"])
     options = parser.parse_args()

@@ -127,7 +127,9 @@ def test_object_collectives(size):
 
 
 @sizes
-@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+)
 def test_functional_collectives_under_torch_compile(size, compiler):
     def program(x, group):
         summed = functional.all_reduce(x * 2, "sum", group)

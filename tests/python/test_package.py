@@ -135,6 +135,19 @@ def test_what_is_missing_is_named(compiler, monkeypatch, variables, messages):
     assert all(message in output for message in messages)
 
 
+def test_a_user_with_no_home_gets_a_private_cache(compiler, monkeypatch, tmp_path):
+    compiler('cp "$BUILT" "$OUTPUT"')
+    monkeypatch.delenv("SENNIT_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", os.devnull)
+    monkeypatch.setattr(compilation.tempfile, "tempdir", str(tmp_path))
+    folder = compilation.build().parent
+    assert (folder.parent, folder.stat().st_mode & 0o777) == (tmp_path, 0o700)
+    folder.chmod(0o777)
+    with pytest.raises(sennit.Error, match="Set SENNIT_CACHE"):
+        compilation.library()
+
+
 def test_missing_python_headers(compiler, monkeypatch, tmp_path):
     compiler("exit 1")
     monkeypatch.setattr(compilation.sysconfig, "get_path", lambda name: tmp_path)

@@ -31,8 +31,9 @@ def install() -> None:
     _wrap("_create_shrunk_process_group", _shrunk_group)
     # Newer torch records each call of a backend that does not record its own, which takes several
     # times as long as a small call. Sennit keeps a record, so torch's is for those who ask for it.
+    self_recording: set[str] = getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set())
     if not any(map(os.environ.get, _RECORDER_SETTINGS)):
-        getattr(c10d, "_FR_SELF_RECORDING_BACKENDS", set()).add(NAME)
+        self_recording.add(NAME)
     if torch.__version__ < "2.14":
         _wrap("monitored_barrier", _monitored_barrier)
         _wrap("_set_pg_timeout", _set_timeout)

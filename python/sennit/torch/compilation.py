@@ -12,9 +12,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
+from contextlib import suppress
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from stat import S_ISDIR
 
 import torch
 
@@ -48,7 +51,7 @@ def library() -> Path:
     key = hashlib.sha256(repr(facts).encode())
     for file in sorted([*_SOURCE.glob("*.?pp"), *_PACKAGE.glob("include/sennit/*.hpp")]):
         key.update(file.read_bytes())
-    return _cache() / f"adapter-torch{torch.__version__}-{key.hexdigest()[:16]}.so"
+    return _place(f"adapter-torch{torch.__version__}-{key.hexdigest()[:16]}.so")
 
 
 def build() -> Path:
@@ -90,11 +93,37 @@ def load() -> None:
     sys.modules[ADAPTER_MODULE] = module
 
 
-def _cache() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    folder = settings.text("SENNIT_CACHE") or caches / "sennit"
+def _place(name: str) -> Path:
+    if chosen := settings.text("SENNIT_CACHE"):
+        return _expanded(chosen).absolute() / name
+    usual = _expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "sennit" / name
+    if usual.is_absolute() and _is_there_or_can_be(usual):
+        return usual
+    return _private_folder() / name
+
+
+def _expanded(path: str) -> Path:
     # Unlike Path.expanduser, this does not raise for a user who has no home.
-    return Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _is_there_or_can_be(file: Path) -> bool:
+    nearest = next(path for path in (file, *file.parents) if os.access(path, os.F_OK))
+    return nearest == file or (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK))
+
+
+def _private_folder() -> Path:
+    """For a user with no home to write to, as in many containers. Code is loaded from it."""
+    with suppress(OSError):
+        folder = Path(tempfile.gettempdir(), f"sennit-{os.geteuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+        if S_ISDIR(status.st_mode) and status.st_uid == os.geteuid() and not status.st_mode & 0o077:
+            return folder
+    raise BackendError(
+        "sennit: the torch adapter can be kept neither in ~/.cache nor in a private temporary"
+        " folder.\nSet SENNIT_CACHE to a folder that you can write to."
+    )
 
 
 def _require_supported_torch() -> None:
