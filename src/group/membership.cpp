@@ -111,7 +111,7 @@ Group Member::join(Store& store, int rank, int size, const GroupOptions& options
 }
 
 Group Member::subgroup(std::span<const int> ranks, const GroupOptions& options) {
-  std::uint64_t key = 0;
+  std::uint64_t key = roster.id();
   std::set<int> seen;
   GroupOptions chosen = options;
   for (const int rank : ranks) {

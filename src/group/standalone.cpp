@@ -43,6 +43,9 @@ Group meet(const store::Launch& launch, const GroupOptions& options, const Setti
     refuse("there is no rank ", launch.rank, " in a group of size ", launch.size);
   }
   if (options.timeout <= 0s) refuse("a group's timeout must be positive");
+  // A setting that rank 0 refuses must not leave the others waiting for its store.
+  if (settings.allow_tcp && settings.interfaces_are_strict())
+    select_addresses(host_addresses(), settings);
   const store::Meeting meeting = meeting_for(launch, options, settings);
   const auto join_through = [&](Store& store) {
     return Member::join(store, launch.rank, launch.size, options, settings);

@@ -101,6 +101,7 @@ std::optional<Failure> find_disagreement(const Evidence& evidence, Lane lane) {
   if (!first) return std::nullopt;
 
   const std::vector<Side> sides = sides_at(evidence, lane, *first);
+  if (sides.size() < 2) return std::nullopt;
   // The largest side is taken to be right, unless there is a tie.
   const bool has_majority = sides[0].ranks.size() > sides[1].ranks.size();
   std::vector<int> at_fault;
