@@ -7,10 +7,12 @@ import typer
 
 import sennit
 from sennit.bench import bench
+from sennit.doctor import doctor
 from sennit.status import status
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(status)
+app.command()(doctor)
 app.command()(bench)
 
 

@@ -20,6 +20,7 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   static Group join(Store& store, int rank, int size, const GroupOptions& options,
                     const Settings& settings);
   Group subgroup(std::span<const int> ranks, const GroupOptions& options);
+  static const Member& of(const Group& group) { return *group.member_; }
 
   // Each makes a blocking or an asynchronous call, as its options say.
   Work collective(const Request& request, const CallOptions& options);

@@ -38,12 +38,12 @@ def total(size, *shape):
 
 def check_usable(group):
     group.all_reduce(data := numbered(group.rank, 5))
-    assert np.array_equal(data, total(group.size, 5))
+    np.testing.assert_array_equal(data, total(group.size, 5))
 
 
 @contextmanager
 def failing(cause, match=None, at_fault=None):
     with pytest.raises(sennit.Error, match=match) as caught:
         yield
-    assert caught.value.cause == cause
-    assert at_fault is None or caught.value.ranks == at_fault
+    assert caught.value.cause == cause, caught.value
+    assert at_fault is None or caught.value.ranks == at_fault, caught.value

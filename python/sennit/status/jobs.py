@@ -82,7 +82,7 @@ class _Answers:
         rows = document["ranks"]
         ranks = [Rank(**{part.name: row[part.name] for part in fields(Rank)}) for row in rows]
         job = Job(document["job"], document["healthy"], document["verdict"], ranks)
-        self.described.update(row.get("process") for row in rows)
+        self.described.update(row["process"] for row in rows)
         if job.job is not None:
             if job.job not in self.jobs or self.jobs[job.job].healthy:
                 self.jobs[job.job] = job

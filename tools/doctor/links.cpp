@@ -1,0 +1,147 @@
+#include "links.hpp"
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "group/member.hpp"
+#include "json.hpp"
+#include "routes.hpp"
+
+namespace sennit::doctor {
+
+template <class Body>
+void Links::with(int rank, Body body) {
+  Partner& partner = partners_[static_cast<std::size_t>(rank)];
+  if (rank == world_.rank() || !partner.error.empty()) return;
+  try {
+    body(partner);
+  } catch (const Error& error) {
+    partner.cause = name(error.cause());
+    partner.error = message_of(error);
+    if (partner.pair) partner.pair->abort();
+    partner.pair.reset();
+  }
+}
+
+Links::Links(Group& world, std::chrono::milliseconds timeout)
+    : world_(world),
+      patiently_{.timeout = 2 * world.size() * timeout},
+      partners_(static_cast<std::size_t>(world.size())) {
+  // All at once, so that waiting for a rank that cannot be reached makes this one late for none.
+  std::vector<std::jthread> joining;
+  joining.reserve(partners_.size());
+  for (int rank = 0; rank < world.size(); ++rank) {
+    joining.emplace_back([this, rank, timeout] {
+      const std::array both{std::min(rank, world_.rank()), std::max(rank, world_.rank())};
+      with(rank, [&](Partner& partner) {
+        partner.pair = world_.subgroup(
+            both, {.name = concat("doctor ", both[0], '-', both[1]), .timeout = timeout});
+      });
+    });
+  }
+}
+
+void Links::test() {
+  try_next_host();
+  std::vector<std::uint32_t> memory(kLargestBytes / sizeof(std::uint32_t));
+  // In each round, the two ranks whose numbers add up to the round's meet.
+  for (int round = 0; round < world_.size(); ++round) {
+    const int rank = (round + world_.size() - world_.rank()) % world_.size();
+    with(rank, [&](Partner& partner) {
+      partner.pair->barrier(patiently_);
+      note_link(rank, partner);
+      measure(*partner.pair, memory, partner.measurement);
+    });
+  }
+}
+
+void Links::note_link(int rank, Partner& partner) const {
+  const Member& member = Member::of(world_);
+  const Engine::Turn turn(member.engine());
+  const Link* link = member.process().board().link_to(member.roster[rank].contact.id);
+  if (link == nullptr) return;
+  partner.way = link->describe();
+  for (const Address& own : member.roster[world_.rank()].contact.addresses) {
+    if (partner.way.find(concat("from ", own.ip.text(), ' ')) != std::string::npos) {
+      partner.interface = own.interface;
+    }
+  }
+}
+
+// Each host's first rank tries the next host's, so every host's addresses are tried once.
+void Links::try_next_host() {
+  const Member& member = Member::of(world_);
+  const auto network_of = [](const Card& card) { return card.contact.network; };
+  const std::vector<Card>& cards = member.roster.cards;
+  const auto is_first = [&](int rank) {
+    const auto first = std::ranges::find(cards, network_of(member.roster[rank]), network_of);
+    return first - cards.begin() == rank;
+  };
+  if (!is_first(world_.rank())) return;
+  int distance = 1;
+  while (!is_first(member.roster.ahead(distance))) ++distance;
+  const int next = member.roster.ahead(distance);
+  with(next, [&](Partner& partner) {
+    partner.routes = try_routes(member.roster[next].contact, member.roster[world_.rank()].contact,
+                                member.process().settings);
+  });
+}
+
+std::string Links::report(const std::string& findings) const {
+  std::vector<std::string> links;
+  for (int rank = 0; rank < world_.size(); ++rank) {
+    if (rank == world_.rank()) continue;
+    const Partner& partner = partners_[static_cast<std::size_t>(rank)];
+    const Measurement& measured = partner.measurement;
+    links.push_back(json::object({{"peer", concat(rank)},
+                                  {"way", json::text(partner.way)},
+                                  {"interface", json::text(partner.interface)},
+                                  {"checked_bytes", concat(measured.checked_bytes)},
+                                  {"microseconds", std::to_string(measured.microseconds)},
+                                  {"bandwidth", std::to_string(measured.bandwidth)},
+                                  {"cause", json::text(partner.cause)},
+                                  {"error", json::text(partner.error)},
+                                  {"routes", partner.routes}}));
+  }
+  return json::object({{"rank", concat(world_.rank())},
+                       {"host", json::text(Member::of(world_).roster[world_.rank()].contact.host)},
+                       {"findings", findings},
+                       {"links", json::list(links)}});
+}
+
+std::vector<std::string> Links::collect(const std::string& findings) {
+  std::vector<std::string> reports;
+  std::array<std::uint64_t, 1> length{};
+  if (world_.rank() != 0) {
+    with(0, [&](Partner& partner) {
+      const std::string own = report(findings);
+      length[0] = own.size();
+      partner.pair->send(std::span(length), 0);
+      partner.pair->send(std::span(own), 0, 0, patiently_);
+    });
+    if (partners_.front().pair) return {};
+  }
+  for (int rank = 1; rank < world_.size() && world_.rank() == 0; ++rank) {
+    with(rank, [&](Partner& partner) {
+      partner.pair->recv(std::span(length), 1, 0, patiently_);
+      std::string theirs(length[0], ' ');
+      partner.pair->recv(std::span(theirs), 1);
+      reports.push_back(std::move(theirs));
+    });
+  }
+  reports.insert(reports.begin(), report(findings));
+  return reports;
+}
+
+bool Links::share_verdict(bool is_healthy) {
+  std::array verdict{is_healthy};
+  const int last = world_.rank() == 0 ? world_.size() - 1 : 0;
+  for (int rank = 0; rank <= last; ++rank) {
+    with(rank,
+         [&](Partner& partner) { partner.pair->broadcast(std::span(verdict), 0, patiently_); });
+  }
+  return verdict[0];
+}
+
+}  // namespace sennit::doctor

@@ -1,0 +1,97 @@
+#include "machine.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <functional>
+
+#include "base/hash.hpp"
+#include "connect/listener.hpp"
+#include "json.hpp"
+#include "links/segment.hpp"
+
+namespace sennit::doctor {
+namespace {
+
+std::string finding(std::string_view topic, std::string_view level, std::string_view text) {
+  return json::object(
+      {{"topic", json::text(topic)}, {"level", json::text(level)}, {"text", json::text(text)}});
+}
+
+std::string try_shared_memory(const Settings& settings) try {
+  if (!settings.allow_shm) return "not used: SENNIT_LINKS rules it out";
+  constexpr std::size_t kBytes = std::size_t{16} << 20;
+  const Descriptor segment = create_segment("sennit-doctor");
+  grow_segment(segment, kBytes);
+  std::memset(map_segment(segment, 0, kBytes).get(), 1, kBytes);
+  listen_on_abstract(concat("sennit-doctor-", random_word()));
+  return "works, and takes no room in /dev/shm";
+} catch (const Error& error) {
+  throw Error(error.cause(), concat(message_of(error),
+                                    "\nCheck `ulimit -f` and `ulimit -v`, and that a container "
+                                    "allows memfd_create. SENNIT_LINKS=tcp does without."));
+}
+
+std::string describe_interfaces(const std::vector<Address>& addresses) {
+  if (addresses.empty()) refuse("no interface is up. Try `ip link set lo up`.");
+  std::vector<std::string> lines;
+  for (const Address& address : addresses) {
+    constexpr int kMappedBits = 96;
+    lines.push_back(concat(printable(address.interface), ' ', address.ip.text(), '/',
+                           address.prefix - (address.ip.is_v4() ? kMappedBits : 0)));
+    if (address.megabits != 0) lines.back() += concat(", ", address.megabits, " Mbit/s");
+    if (!address.preferred) lines.back() += ", used only if the others fail";
+  }
+  const auto is_local = [](const Address& address) { return address.ip.is_loopback(); };
+  const auto is_local_or_v6 = [&](const Address& one) { return is_local(one) || !one.ip.is_v4(); };
+  if (std::ranges::all_of(addresses, is_local)) {
+    lines.emplace_back("Loopback only: no other host can be reached.");
+  } else if (std::ranges::all_of(addresses, is_local_or_v6)) {
+    lines.emplace_back("IPv6 only: the other hosts need IPv6 addresses too.");
+  }
+  return join(lines, "\n");
+}
+
+std::string try_ports(const std::vector<Address>& addresses, const Settings& settings) {
+  listen_on_tcp(addresses, settings);
+  if (settings.first_port == 0) return "any free one; behind a firewall, set SENNIT_PORTS";
+  return concat(settings.first_port, '-', settings.last_port, ", from SENNIT_PORTS");
+}
+
+std::string describe_cores() {
+  const Cores cores = Cores::of_this_process();
+  int allowed = 0;
+  for (const std::uint8_t byte : cores.mask) allowed += std::popcount(byte);
+  return concat(allowed, " usable",
+                cores.quota == 0 ? "" : concat(", with a control group's quota of ", cores.quota));
+}
+
+}  // namespace
+
+std::string examine_machine() {
+  std::vector<std::string> findings;
+  const auto attempt = [&findings](const char* topic, const std::function<std::string()>& body) {
+    try {
+      findings.push_back(finding(topic, "ok", body()));
+    } catch (const Error& error) {
+      findings.push_back(finding(topic, "fault", message_of(error)));
+    }
+  };
+  Settings settings;
+  attempt("settings", [&] {
+    settings = Settings::from(process_environment());
+    return "every value is valid";
+  });
+  attempt("cores", describe_cores);
+  attempt("shared memory", [&] { return try_shared_memory(settings); });
+  std::vector<Address> addresses;
+  attempt("interfaces", [&]() -> std::string {
+    if (!settings.allow_tcp) return "not used: SENNIT_LINKS rules out TCP, and so other hosts";
+    addresses = select_addresses(host_addresses(), settings);
+    return describe_interfaces(addresses);
+  });
+  if (!addresses.empty()) attempt("ports", [&] { return try_ports(addresses, settings); });
+  return json::list(findings);
+}
+
+}  // namespace sennit::doctor

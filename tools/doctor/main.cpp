@@ -1,0 +1,81 @@
+// The part of `sennit doctor` that needs the core's insides. It speaks in lines of JSON.
+//
+//   sennit-doctor machine
+//       prints the findings about this machine
+//   sennit-doctor launch
+//       prints {rank, size}, as the launcher's variables give them
+//   sennit-doctor links MILLISECONDS [ADDRESS RANK SIZE]
+//       reads this rank's findings, tests the links and prints {reports}; then reads whether those
+//       were healthy, and ends with the whole job's status
+//
+// What cannot be done at all gives {cause, error}.
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "base/error.hpp"
+#include "json.hpp"
+#include "links.hpp"
+#include "machine.hpp"
+#include "store/launcher.hpp"
+
+namespace sennit::doctor {
+namespace {
+
+void say(const std::string& line) { std::cout << line << '\n' << std::flush; }
+
+std::string hear() {
+  std::string line;
+  std::getline(std::cin, line);
+  return line;
+}
+
+std::string describe_launch() {
+  // Whether there is a place to meet shows later, and does not matter if an address is given.
+  Environment environment = process_environment();
+  environment["MASTER_ADDR"] = "localhost";
+  environment["MASTER_PORT"] = "1";
+  const store::Launch launch = store::detect_launch(environment);
+  return json::object({{"rank", concat(launch.rank)}, {"size", concat(launch.size)}});
+}
+
+bool test_links(std::span<const std::string> arguments) {
+  const std::string findings = hear();
+  const GroupOptions options{.name = "doctor",
+                             .timeout = std::chrono::milliseconds(std::stoll(arguments[0]))};
+  Group world = arguments.size() == 1 ? Group::from_environment(options)
+                                      : Group::from_address(arguments[1], std::stoi(arguments[2]),
+                                                            std::stoi(arguments[3]), options);
+  Links links(world, options.timeout);
+  links.test();
+  const std::vector<std::string> reports = links.collect(findings);
+  say(json::object({{"reports", json::list(reports)}}));
+  // A launcher ends the job when one rank fails, so none ends before rank 0 has shown its report.
+  return links.share_verdict(hear() == "true");
+}
+
+int run(std::span<const std::string> arguments) try {
+  const std::string mode = arguments.empty() ? "" : arguments.front();
+  if (mode == "links" && (arguments.size() == 2 || arguments.size() == 5)) {
+    return test_links(arguments.subspan(1)) ? 0 : 1;
+  }
+  if (mode != "machine" && mode != "launch") refuse("this program is run by `sennit doctor`");
+  say(mode == "machine" ? examine_machine() : describe_launch());
+  return 0;
+} catch (const std::exception& error) {
+  const auto* ours = dynamic_cast<const Error*>(&error);
+  say(json::object({{"cause", json::text(name(ours != nullptr ? ours->cause() : Cause::system))},
+                    {"error", json::text(message_of(error))}}));
+  return 1;
+}
+
+}  // namespace
+}  // namespace sennit::doctor
+
+int main(int count, char** words) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // As in Python, so that a limit on the size of files is an error that can be explained.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  return sennit::doctor::run(std::vector<std::string>(words + 1, words + count));
+}

@@ -1,0 +1,53 @@
+#include "routes.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+
+#include "connect/listener.hpp"
+#include "json.hpp"
+
+namespace sennit::doctor {
+namespace {
+
+// Long enough for one lost packet to be sent again.
+constexpr Duration kConnectTime = 1500ms;
+
+std::string outcome_of(const Descriptor& socket, Instant deadline) {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+  pollfd interest{socket.get(), POLLOUT, 0};
+  if (poll(&interest, 1, std::max(static_cast<int>(left.count()), 0)) <= 0) return "no answer";
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+  return error == 0 ? "" : errno_text(error);
+}
+
+}  // namespace
+
+std::string try_routes(const Contact& peer, const Contact& self, const Settings& settings) {
+  std::vector<Route> routes = routes_to(peer, self, settings.interfaces_are_strict());
+  std::erase_if(routes, [](const Route& route) { return route.to.ip.is_loopback(); });
+  std::vector<Descriptor> sockets(routes.size());
+  for (std::size_t i = 0; i < routes.size(); ++i) {
+    if (!routes[i].obstacle.empty()) continue;
+    const SocketAddress address(routes[i].to.ip, peer.port);
+    sockets[i] = stream_socket(address.storage.ss_family);
+    if (connect(sockets[i].get(), address.get(), address.size) < 0 && errno != EINPROGRESS) {
+      routes[i].obstacle = errno_text(errno);
+    }
+  }
+  const Instant deadline = Clock::now() + kConnectTime;
+  std::vector<std::string> items;
+  for (std::size_t i = 0; i < routes.size(); ++i) {
+    const Route& route = routes[i];
+    const std::string problem =
+        route.obstacle.empty() ? outcome_of(sockets[i], deadline) : route.obstacle;
+    items.push_back(json::object({{"address", json::text(route.to.ip.text())},
+                                  {"interface", json::text(route.to.interface)},
+                                  {"problem", json::text(problem)}}));
+  }
+  return json::list(items);
+}
+
+}  // namespace sennit::doctor
