@@ -1,0 +1,166 @@
+"""Sennit works outside the checkout, however it was installed, and exports only its API."""
+
+import re
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from importlib.metadata import distribution
+from pathlib import Path
+
+import pytest
+
+import sennit
+from launchers import launch
+from namespaces import clean_environment
+
+ROOT = Path(__file__).parents[2]
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
+# The tests use no index, so the build's own requirements must be installed already.
+OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation"]
+
+
+def run(*command, cwd=None, **variables):
+    environment = clean_environment(SENNIT_INTERFACES="lo", OMP_NUM_THREADS=1, **variables)
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def check_exports(library):
+    """It exports nothing but what the public headers declare."""
+    headers = "".join(file.read_text() for file in (ROOT / "include/sennit").iterdir())
+    headers = re.sub(r"//.*", "", headers)
+    classes = re.findall(r"class SENNIT_API (\w+)", headers)
+    declared = set(re.findall(r"SENNIT_API [^;{(]*?(\w+)\(", headers))
+    for name in classes:
+        body = re.search(rf"(?s)class SENNIT_API {name}\b.*?^}};", headers, re.M)[0]
+        members = [*re.findall(r"(operator=|~?\w+)\(", body), f"~{name}"]
+        declared |= {f"{name}::{member}" for member in members}
+    symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)
+    exported = set()
+    for symbol in symbols.splitlines():
+        if kind := re.fullmatch(r"(?:typeinfo|typeinfo name|vtable) for sennit::(\w+)", symbol):
+            assert kind[1] in classes
+        else:
+            exported.add(re.sub(r"^sennit::|\[abi:\w+\]|\(.*", "", symbol))
+    assert not exported - declared
+    assert {"Group::all_reduce", "Work::wait", "close_all_groups"} <= exported
+
+
+def test_the_library_exports_only_its_api():
+    check_exports(Path(sennit.__file__).with_name("libsennit.so"))
+
+
+def test_the_wheel_is_tagged_for_this_python_and_platform():
+    python = f"cp{sysconfig.get_config_var('py_version_nodot')}"
+    platform = sysconfig.get_platform().replace("-", "_")
+    assert f"Tag: {python}-{python}-{platform}" in distribution("sennit").read_text("WHEEL")
+
+
+def environment_in(folder, packages=None):
+    """A new environment that borrows this one's packages, or only those named, but not Sennit."""
+    venv.create(folder, symlinks=True)
+    borrowed = next(folder.glob("lib/*/site-packages"))
+    if packages is None:
+        places = {*site.getsitepackages(), distribution("torch").locate_file("")}
+        entries = [entry for place in places for entry in Path(place).iterdir()]
+    else:
+        entries = [entry for name in packages.split() for entry in top_level_of(name)]
+    for entry in entries:
+        link = borrowed / entry.name
+        if not (entry.name.startswith("sennit") or entry.suffix == ".pth" or link.exists()):
+            link.symlink_to(entry)
+    return folder / "bin/python"
+
+
+def top_level_of(name):
+    """The files and folders of a distribution, and of those that it always needs."""
+    found = distribution(name)
+    yield from {found.locate_file(file.parts[0]) for file in found.files if file.parts[0] != ".."}
+    for requirement in found.requires or ():
+        if ";" not in requirement:
+            yield from top_level_of(re.match(r"[\w.-]+", requirement)[0])
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    script = f"from scikit_build_core.build import build_sdist; build_sdist({str(folder)!r})"
+    run(sys.executable, "-c", script, cwd=ROOT)
+    return next(folder.iterdir())
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, ROOT)
+    return next(folder.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_the_ddp_example_runs_when_installed_from(source, request, tmp_path):
+    python = environment_in(tmp_path / "environment")
+    package = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue(source)
+    run(python, *PIP[1:], "install", *OFFLINE, package)
+    where = run(
+        python, "-c", "import sennit; print(sennit.Group and sennit.__file__)", cwd=tmp_path
+    )
+    assert where.startswith(str(tmp_path))
+    example = shutil.copy(ROOT / "examples/ddp_digits.py", tmp_path)
+    options = ["--backends", "sennit", "--epochs", "5"]
+    output = run(*launch("torchrun", 2), python, example, *options, cwd=tmp_path)
+    assert float(re.search(r"accuracy ([\d.]+)%", output)[1]) > 85
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_the_numpy_example_and_the_doctor_run_without_torch(wheel, tmp_path):
+    assert all(name.startswith("sennit") for name in zipfile.ZipFile(wheel).namelist())
+    python = environment_in(tmp_path / "environment", "numpy rich typer")
+    run(*PIP, "--python", python, "install", *OFFLINE, wheel)
+    example = shutil.copy(ROOT / "examples/numpy_kmeans.py", tmp_path)
+    assert "2 ranks clustered" in run(*launch("Slurm's variables", 2), python, example)
+    assert re.search(r"torch +not installed", run(python.with_name("sennit"), "doctor"))
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Where the C++ library has been installed, and then moved to."""
+    folder = tmp_path_factory.mktemp("library")
+    run("cmake", "-S", ROOT, "-B", folder / "build", "-DCMAKE_INSTALL_LIBDIR=lib")
+    run("cmake", "--build", folder / "build", "--parallel", "2")
+    run("cmake", "--install", folder / "build", "--prefix", folder / "installed")
+    shutil.rmtree(folder / "build")
+    return (folder / "installed").rename(folder / "moved")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("launcher", ["Open MPI", "MPICH"])
+def test_a_cmake_project_finds_the_library(prefix, launcher, tmp_path):
+    project = shutil.copytree(ROOT / "examples/cpp", tmp_path / "project")
+    run("cmake", "-S", project, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "build")
+    output = run(*launch(launcher, 3), tmp_path / "build/sample_sort")
+    assert output == "3 ranks hold 3000000 numbers, in order\n"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_pkg_config_builds_the_manuals_program(prefix, tmp_path):
+    check_exports(prefix / "lib/libsennit.so")
+    assert "[libsennit.so.0.1]" in run("readelf", "--dynamic", prefix / "lib/libsennit.so")
+    flags = run(
+        "pkg-config", "--cflags", "--libs", "sennit", PKG_CONFIG_PATH=prefix / "lib/pkgconfig"
+    )
+    (program,) = re.findall(r"(?ms)^```cpp\n(.*?)^```", (ROOT / "docs/cpp.md").read_text())
+    (tmp_path / "sum.cpp").write_text(program)
+    run("c++", "-std=c++20", "sum.cpp", *flags.split(), "-o", "sum", cwd=tmp_path)
+    output = run(*launch("Slurm's variables", 3), tmp_path / "sum", LD_LIBRARY_PATH=prefix / "lib")
+    assert output == "6\n" * 3
