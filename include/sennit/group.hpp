@@ -47,6 +47,9 @@ struct CallOptions {
   // Held until an asynchronous call is done and its Work is gone. It is released on a thread that
   // holds none of Sennit's locks and that no call depends on.
   std::shared_ptr<void> keep_alive{};
+  // For CUDA memory, a cudaStream_t: the call starts after the work that is on it now. A call is
+  // done only when the GPU has finished it too, so its outputs are then ready for every stream.
+  void* stream = nullptr;
 };
 
 inline constexpr int kAnySource = -1;
@@ -57,6 +60,9 @@ inline constexpr int kAnySource = -1;
 // A call's buffers must all have one dtype. Only outputs are written, and inputs and outputs may
 // overlap in any way. The usual in-place forms, in which a rank's single buffer is its own part of
 // the other, cost no copy.
+//
+// Collectives on host memory and on CUDA memory form two sequences, each with an order of its own.
+// A barrier belongs to the first, and comes after this rank's earlier collectives of both.
 class SENNIT_API Group {
  public:
   // Joins the `size` ranks that meet through `store`, and returns when all have.
@@ -100,8 +106,9 @@ class SENNIT_API Group {
   Work all_to_all(ConstParts input, Parts output, const CallOptions& options = {});
   Work barrier(const CallOptions& options = {});
 
-  // Messages are matched by source and tag, in order, and must agree in dtype and count. Tags lie
-  // within +-2^47. A send of up to 64 KiB normally completes before its receive is posted.
+  // Messages are matched by source and tag, in order, and must agree in dtype, in count and in
+  // whether they are in CUDA memory. Tags lie within +-2^47. A send of up to 64 KiB normally
+  // completes before its receive is posted.
   Work send(ConstBuffer data, int destination, std::int64_t tag = 0,
             const CallOptions& options = {});
   Work recv(Buffer data, int source, std::int64_t tag = 0, const CallOptions& options = {});
@@ -109,8 +116,9 @@ class SENNIT_API Group {
   // Runs `body` on a helper thread, in the place that a collective issued now would take.
   // Collectives that it issues on this group run at once, to their end. This makes one
   // asynchronous call of several steps, such as packing, reducing and unpacking. What `body`
-  // throws fails the Work.
-  Work enqueue(std::function<void()> body);
+  // throws fails the Work. Given a CUDA device, all this holds of the CUDA sequence instead, and
+  // `body` also starts after the work that is on `stream` now.
+  Work enqueue(std::function<void()> body, int device = kHost, void* stream = nullptr);
 
   // Gives pending calls a few seconds to finish, then leaves the group. Other members are not
   // disturbed unless they wait for this one. Safe to repeat, and in any order with abort().

@@ -111,7 +111,7 @@ constexpr std::array kVariables{
     Variable{"NCCL_HOSTID", read_text<&Settings::host>},
     Variable{"NCCL_P2P_DISABLE",
              [](Settings& settings, Value value) {
-               settings.allow_device = !truth_of(value).value_or(false);
+               settings.allow_peer_access = !truth_of(value).value_or(false);
                return true;
              }},
     Variable{"GLOO_SOCKET_IFNAME", read_text<&Settings::interfaces>},
@@ -129,11 +129,24 @@ constexpr std::array kVariables{
     Variable{"SENNIT_UNREACHABLE_SECONDS",
              [](Settings& to, Value value) { return read_seconds(to.unreachable_after, value); },
              "a positive number"},
-    // The Python package acts on these two.
+    Variable{"SENNIT_CACHE", read_text<&Settings::cache>},
+    // The Python package acts on this one.
     Variable{"SENNIT_REPLACE", [](Settings&, Value value) { return truth_of(value).has_value(); },
              "1 or 0"},
-    Variable{"SENNIT_CACHE", [](Settings&, Value) { return true; }},
 };
+
+// The same folder as the Python package chooses.
+std::string cache_folder(std::string chosen, const Environment& environment) {
+  const auto variable = [&environment](std::string_view name) {
+    const auto entry = environment.find(name);
+    return entry != environment.end() ? entry->second : "";
+  };
+  const std::string caches = variable("XDG_CACHE_HOME");
+  if (chosen.empty()) chosen = concat(caches.empty() ? "~/.cache" : caches, "/sennit");
+  if (!chosen.starts_with("~/")) return chosen;
+  const std::string home = variable("HOME");
+  return home.empty() ? "" : home + chosen.substr(1);
+}
 
 }  // namespace
 
@@ -163,6 +176,7 @@ Settings Settings::from(const Environment& environment) {
       settings.interfaces_variable = variable.name;
     }
   }
+  settings.cache = cache_folder(settings.cache, environment);
   for (const auto& [name, value] : environment) {
     if (name.starts_with("SENNIT_") && !trimmed(value).empty() &&
         std::ranges::find(kVariables, name, &Variable::name) == kVariables.end()) {

@@ -31,12 +31,14 @@ struct Settings {
   bool allow_staged = true;
   bool allow_device = true;
   bool allow_nccl = true;
+  bool allow_peer_access = true;    // from one GPU to another's memory
   std::string interfaces;           // in NCCL's syntax; empty means all
   std::string interfaces_variable;  // where that came from
   std::uint16_t first_port = 0;     // zero means any
   std::uint16_t last_port = 0;
   std::string host;
   std::string store_secret;
+  std::string cache;  // a folder, or empty if there is none
   Duration warn_after = 60s;
   Duration unreachable_after = 60s;
 };

@@ -1,5 +1,6 @@
 #include "sennit/group.hpp"
 
+#include "group/cuda_calls.hpp"
 #include "group/member.hpp"
 
 namespace sennit {
@@ -20,7 +21,12 @@ template <Kind kind>
                                  const ConstParts& input, const Parts& output, int root = 0,
                                  Reduction reduction = {}) {
   Member& member = usable(handle);
-  return member.collective(Request(member.roster, kind, input, output, root, reduction), options);
+  const Request request(member.roster, kind, input, output, root, reduction);
+  // As a copy, so that the original need not be in memory on the other way.
+  if (request.device != kHost) [[unlikely]] {
+    return cuda_collective(member, Request(request), options);
+  }
+  return member.collective(request, options);
 }
 
 template <Kind kind>
@@ -33,6 +39,9 @@ template <Kind kind>
            ", but the group's ranks are 0 to ", member.roster.size() - 1);
   }
   if (tag <= -kTagLimit || tag >= kTagLimit) refuse(name(kind), ": the tag must lie within +-2^47");
+  if (data.device != kHost) [[unlikely]] {
+    return cuda_message(member, kind, Buffer(data), rank, tag, options);
+  }
   return member.message(kind, data, rank, tag, options);
 }
 
@@ -98,6 +107,9 @@ Work Group::all_to_all(ConstParts input, Parts output, const CallOptions& option
 }
 
 Work Group::barrier(const CallOptions& options) {
+  if (usable(member_).has_cuda_collectives()) [[unlikely]] {
+    return member_->barrier_after_cuda(options);
+  }
   return collective<Kind::barrier>(member_, options, {}, {});
 }
 
@@ -111,7 +123,11 @@ Work Group::recv(Buffer data, int source, std::int64_t tag, const CallOptions& o
   return message<Kind::recv>(member_, options, data, source, tag);
 }
 
-Work Group::enqueue(std::function<void()> body) { return usable(member_).enqueue(std::move(body)); }
+Work Group::enqueue(std::function<void()> body, int device, void* stream) {
+  Member& member = usable(member_);
+  return device == kHost ? member.enqueue(std::move(body), Lane::cpu)
+                         : cuda_enqueue(member, std::move(body), device, stream);
+}
 
 void Group::close() noexcept try {
   if (member_) member_->close();

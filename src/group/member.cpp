@@ -1,6 +1,8 @@
 // How a member's calls are ordered, run and waited for.
 #include "group/member.hpp"
 
+#include <sched.h>
+
 #include "group/perform.hpp"
 #include "runtime/thread.hpp"
 #include "watch/evidence.hpp"
@@ -12,6 +14,9 @@ namespace {
 // site is known by the time that the watch asks.
 constexpr Duration kFirstHookTime = 20ms;
 constexpr Duration kHookPeriod = 50ms;
+
+// Waking from sleep would add half to the time of a short CUDA call.
+constexpr Duration kGpuAwakeTime = 500us;
 
 bool is_body(const Operation& operation) {
   return operation.record.signature.kind == Kind::callback;
@@ -68,6 +73,10 @@ Work Member::run(const CallOptions& options, const Arguments&... arguments) {
   Type operation(*this, arguments..., options);
   submit(operation);
   if (operation.stage != Operation::Stage::ended) await(operation, kForever);
+  return outcome_of(operation);
+}
+
+Work Member::outcome_of(const Operation& operation) {
   if (operation.error) std::rethrow_exception(operation.error);
   Work work;
   work.source_ = operation.source;
@@ -80,8 +89,10 @@ Work Member::post(std::unique_ptr<Operation> posted) {
   try {
     if (operation.is_nested) await(operation, kForever);
   } catch (...) {
-    // The wait was interrupted, which has ended the call.
-    run_on_helper([&operation] { delete &operation; });
+    // The wait was interrupted, which has ended the call, unless its GPU has yet to stop.
+    operation.background->abandoned = true;
+    if (operation.stage == Operation::Stage::ended)
+      run_on_helper([&operation] { delete &operation; });
     throw;
   }
   if (operation.is_long()) engine().hurry();
@@ -90,14 +101,32 @@ Work Member::post(std::unique_ptr<Operation> posted) {
   return work;
 }
 
-Work Member::enqueue(std::function<void()> body) {
+Work Member::enqueue(std::function<void()> body, Lane lane) {
   {
     const Engine::Turn turn(engine());
-    if (sequences_[index_of(Lane::cpu)].holder != this_thread()) {
-      return post(std::make_unique<Body>(*this, Lane::cpu, std::move(body)));
+    if (lane == Lane::cuda) uses_cuda_.store(true, std::memory_order_relaxed);
+    if (sequences_[index_of(lane)].holder != this_thread()) {
+      return post(std::make_unique<Body>(*this, lane, std::move(body)));
     }
   }
   body();
+  return {};
+}
+
+bool Member::is_busy(Lane lane) {
+  const Engine::Turn turn(engine());
+  const Sequence& sequence = sequences_[index_of(lane)];
+  return !sequence.is_free() && sequence.holder != this_thread();
+}
+
+Work Member::barrier_after_cuda(const CallOptions& options) {
+  const auto earlier = std::make_shared<Work>(enqueue([] {}, Lane::cuda));
+  const auto barrier = [this, earlier, timeout = options.timeout, kept = options.keep_alive] {
+    earlier->wait();
+    collective(Request(roster, Kind::barrier, {}, {}), {.timeout = timeout});
+  };
+  if (options.async) return enqueue(barrier, Lane::cpu);
+  barrier();
   return {};
 }
 
@@ -227,10 +256,27 @@ bool Member::await(Operation& operation, Duration limit) {
   operation.waiting_thread = this_thread();
   const bool has_hooks = hooks_.check_interrupt != nullptr || hooks_.call_site != nullptr;
   const Duration first = has_hooks ? std::min(limit, kFirstHookTime) : limit;
-  if (engine().drive(operation.done, first)) return true;
+  if (drive(operation, first)) return true;
   const bool has_ended = limit > first && await_slowly(operation, limit - first);
   if (!has_ended) operation.waiting_thread = 0;
   return has_ended;
+}
+
+// A CUDA call has a thread of its own, which would be slower if it had to leave the links to this.
+bool Member::drive(Operation& operation, Duration limit, bool spin) {
+  if (!operation.is_on_gpu) return engine().drive(operation.done, limit, spin);
+  const auto is_done = [&operation] { return operation.done.load(std::memory_order_relaxed); };
+  const Instant began = Clock::now();
+  engine().hurry();
+  engine().hand_over();
+  if (spin) {
+    const Unlocked unlocked(engine().lock());
+    while (!is_done() && Clock::now() - began < std::min(limit, kGpuAwakeTime)) sched_yield();
+  }
+  for (Instant now = began; !is_done() && now - began < limit; now = Clock::now()) {
+    gpu_call_ended_.wait(engine().lock(), limit - (now - began));
+  }
+  return is_done();
 }
 
 bool Member::await_slowly(Operation& operation, Duration limit) {
@@ -254,7 +300,7 @@ bool Member::await_slowly(Operation& operation, Duration limit) {
     const Duration left = deadline - Clock::now();
     if (left <= 0s) return false;
     const bool is_moving = operation.transfers.moves != moves;
-    if (engine().drive(operation.done, std::min(left, kHookPeriod), is_moving)) return true;
+    if (drive(operation, std::min(left, kHookPeriod), is_moving)) return true;
   }
 }
 
@@ -316,6 +362,12 @@ void Member::fail_because(const std::exception& local_error) {
   watch().fail(*this, std::move(cause));
 }
 
+void Member::fail_and_throw(const std::exception& local_error) {
+  const Engine::Turn turn(engine());
+  if (!closed_) fail_because(local_error);
+  std::rethrow_exception(refusal());
+}
+
 // Ends every call that the failure covers, or all if the group is closed.
 void Member::end_calls() {
   const auto is_over = [this](Lane lane) {
@@ -334,7 +386,15 @@ void Member::end_calls() {
     auto& operation = static_cast<Operation&>(call);  // NOLINT(*-downcast): all of them are
     if (is_over(call.lane) && !is_body(operation)) ended.push_back(&operation);
   }
-  for (Operation* operation : ended) finish(*operation, refusal());
+  for (Operation* operation : ended) {
+    if (!operation->has_conductor) {
+      finish(*operation, refusal());
+    } else if (!operation->error) {
+      operation->error = refusal();
+      operation->stop();
+    }
+  }
+  if (closed_ && cuda_) run_on_helper([last_use = std::move(cuda_)] {});
 }
 
 void Member::refuse_inherited() const {

@@ -11,6 +11,8 @@
 
 namespace sennit {
 
+struct CudaState;
+
 // What Group and Work are handles to. Functions take the engine's lock unless they say otherwise.
 class Member final : public Subject, public std::enable_shared_from_this<Member> {
  public:
@@ -26,7 +28,13 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   Work collective(const Request& request, const CallOptions& options);
   Work message(Kind kind, const Buffer& data, int rank, std::int64_t tag,
                const CallOptions& options);
-  Work enqueue(std::function<void()> body);
+  Work enqueue(std::function<void()> body, Lane lane);
+  // Whether any are unfinished that a barrier made now must come after.
+  [[nodiscard]] bool has_cuda_collectives() {
+    return uses_cuda_.load(std::memory_order_relaxed) && is_busy(Lane::cuda);
+  }
+  Work barrier_after_cuda(const CallOptions& options);
+  [[noreturn]] void fail_and_throw(const std::exception& local_error);
   // Returns whether the operation has ended.
   bool wait(Operation& operation, Duration limit);
   // Returns false, and leaves `callback`, if the operation has ended.
@@ -49,6 +57,7 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   // These need the lock.
   void finish(Operation& operation, std::exception_ptr error = nullptr);
   void fail_because(const std::exception& local_error);
+  std::uint64_t new_cuda_send() { return ++cuda_sends_; }
   void end_failed_calls() override { end_calls(); }
   [[nodiscard]] std::uint64_t thread_behind(Lane lane) const override;
 
@@ -66,6 +75,8 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   Workspace& workspace(Lane lane) { return sequences_[index_of(lane)].workspace; }
 
  private:
+  friend class Conducted;
+
   // Collectives start one at a time, in the order in which they were made. While a callback or a
   // body holds the sequence, only its own thread's collectives start.
   struct Sequence {
@@ -90,10 +101,13 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   template <class Type, class... Arguments>
   [[gnu::noinline]] Work run(const CallOptions& options, const Arguments&... arguments);
   Work post(std::unique_ptr<Operation> operation);
+  static Work outcome_of(const Operation& operation);
+  [[nodiscard]] bool is_busy(Lane lane);
   void submit(Operation& operation);
   void start(Operation& operation);
   void advance(Sequence& sequence);
   bool await(Operation& operation, Duration limit);
+  bool drive(Operation& operation, Duration limit, bool spin = true);
   bool await_slowly(Operation& operation, Duration limit);
   void interrupt(Operation& operation);
   void run_callbacks(Operation& operation, Sequence* held);
@@ -109,6 +123,11 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   std::array<Sequence, kSequences> sequences_;
   bool closed_ = false;
   std::map<std::uint64_t, std::uint64_t> subgroups_;  // how many were made of each list of ranks
+
+  std::atomic<bool> uses_cuda_ = false;  // read without the lock
+  std::shared_ptr<CudaState> cuda_;
+  std::uint64_t cuda_sends_ = 0;
+  Condition gpu_call_ended_;
 };
 
 }  // namespace sennit

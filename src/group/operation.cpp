@@ -26,6 +26,26 @@ Operation::Operation(Member& member, Lane lane, const Signature& signature,
   }
 }
 
+bool Operation::has_succeeded(const Task& task) {
+  if (!task.await_ready()) {
+    if (transfers.mismatch) report_mismatch();
+    return false;
+  }
+  try {
+    task.await_resume();
+  } catch (const std::exception& refusal) {
+    member.fail_because(refusal);
+    return false;
+  }
+  return true;
+}
+
+// The call stays pending until the watch has found out what the other side called.
+void Operation::report_mismatch() {
+  if (auto failure = find_misfit(member, *this)) return member.watch().fail(member, *failure);
+  member.watch().suspect(member, lane, record.number);
+}
+
 Collective::Collective(Member& member, const Request& request, HeadStart head_start,
                        const CallOptions& options)
     : Operation(member, request.lane(), request.signature, options),
@@ -51,37 +71,27 @@ bool Collective::is_long() const {
 void Collective::start() {
   call_.sign(record.hash);
   task_ = perform(call_, *request_, sent_);
-  check();
+  if (has_succeeded(task_)) member.finish(*this);
 }
 
 void Collective::resume() {
   if (!transfers.mismatch) call_.resume();
-  check();
+  if (has_succeeded(task_)) member.finish(*this);
 }
 
-void Collective::check() {
-  if (task_.await_ready()) {
-    try {
-      task_.await_resume();
-    } catch (const std::exception& refusal) {
-      return member.fail_because(refusal);
-    }
-    return member.finish(*this);
-  }
-  if (!transfers.mismatch) return;
-  // It stays pending until the watch has found out what the other side called.
-  if (auto failure = find_misfit(member, *this)) return member.watch().fail(member, *failure);
-  member.watch().suspect(member, lane, record.number);
+Signature Message::signature_of(const Roster& roster, Kind kind, const Buffer& data, int rank,
+                                std::int64_t tag) {
+  return {.kind = kind,
+          .dtype = data.dtype,
+          .on_device = data.device != kHost,
+          .root = rank < 0 ? rank : roster.global(rank),
+          .count = data.count,
+          .detail = static_cast<std::uint64_t>(tag)};
 }
 
 Message::Message(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
                  const CallOptions& options)
-    : Operation(member, Lane::envelopes,
-                {.kind = kind,
-                 .dtype = data.dtype,
-                 .root = rank < 0 ? rank : member.roster.global(rank),
-                 .count = data.count,
-                 .detail = static_cast<std::uint64_t>(tag)},
+    : Operation(member, Lane::envelopes, signature_of(member.roster, kind, data, rank, tag),
                 options),
       envelope_(transfers, data, rank, tag) {
   envelope = &envelope_;

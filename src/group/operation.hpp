@@ -44,11 +44,19 @@ class Operation : public Job, public Pending, public Chained<Operation> {
   Member& member;
   Stage stage = Stage::queued;
   bool is_nested = false;  // issued by a callback or body that holds the sequence
+  bool is_on_gpu = false;
+  bool has_conductor =
+      false;  // which alone may finish it: a failure only sets `error` and stops it
   int source = -1;
   std::exception_ptr error;
   std::unique_ptr<Background> background;
   // Setting it is the engine's last touch. The release pairs with the acquire in Work.
   std::atomic<bool> done = false;
+
+ protected:
+  // Whether a collective's task has. If it has gone wrong, this sees to it that the group fails.
+  bool has_succeeded(const Task& task);
+  void report_mismatch();
 };
 
 class Collective final : public Operation {
@@ -68,8 +76,6 @@ class Collective final : public Operation {
   [[nodiscard]] bool is_long() const override;
 
  private:
-  void check();
-
   // An asynchronous call's own copies of what the caller passed.
   struct Arguments {
     Request request;
@@ -89,6 +95,9 @@ class Message final : public Operation {
  public:
   Message(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
           const CallOptions& options);
+
+  static Signature signature_of(const Roster& roster, Kind kind, const Buffer& data, int rank,
+                                std::int64_t tag);
 
   void start() override;
   void resume() override;

@@ -103,7 +103,6 @@ void check_buffer(const char* call, const ConstBuffer& buffer) {
   if (buffer.dtype > last_of(buffer.dtype)) refuse(call, ": a buffer has an unknown dtype");
   if (buffer.count > kMostElements) refuse(call, ": a buffer has more than 2^48 elements");
   if (buffer.data == nullptr && buffer.count > 0) refuse(call, ": a buffer's data is null");
-  if (buffer.device != kHost) refuse(call, ": this release of Sennit cannot use CUDA memory");
 }
 
 Request::Request(const Roster& roster, Kind kind, const ConstParts& input, const Parts& output,

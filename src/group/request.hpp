@@ -3,26 +3,13 @@
 
 #include <vector>
 
+#include "collectives/kinds.hpp"
 #include "collectives/shares.hpp"
 #include "connect/roster.hpp"
 #include "sennit/buffer.hpp"
 #include "watch/signature.hpp"
 
 namespace sennit {
-
-constexpr bool has_input_parts(Kind kind) {
-  return kind == Kind::reduce_scatter || kind == Kind::scatter || kind == Kind::all_to_all;
-}
-constexpr bool has_output_parts(Kind kind) {
-  return kind == Kind::all_gather || kind == Kind::gather || kind == Kind::all_to_all;
-}
-constexpr bool is_in_place(Kind kind) {
-  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::broadcast ||
-         kind == Kind::barrier;
-}
-constexpr bool reduces(Kind kind) {
-  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter;
-}
 
 template <class Byte>
 std::span<const BasicBuffer<Byte>> buffers_of(const BasicParts<Byte>& parts) {

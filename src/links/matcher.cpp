@@ -8,15 +8,17 @@
 namespace sennit {
 namespace {
 
+constexpr std::uint64_t kOnDevice = 0x80;  // beside the dtype
+
 std::uint64_t label_of(DType dtype, std::int64_t tag) {
   return static_cast<std::uint64_t>(tag) << 8 | static_cast<std::uint8_t>(dtype);
 }
 
 std::uint64_t label_of(const Envelope& envelope) {
-  return label_of(envelope.data.dtype, envelope.tag);
+  return label_of(envelope.data.dtype, envelope.tag) | (envelope.on_device ? kOnDevice : 0);
 }
 
-DType dtype_in(std::uint64_t label) { return static_cast<DType>(label & 0xff); }
+DType dtype_in(std::uint64_t label) { return static_cast<DType>(label % kOnDevice); }
 
 bool matches(const Envelope& envelope, int source, std::uint64_t label) {
   return (envelope.rank < 0 || envelope.rank == source) && label_of(envelope) >> 8 == label >> 8;
@@ -133,8 +135,8 @@ void Matcher::match(Envelope& envelope, const Arrival& arrival, ConstBytes paylo
   Transfers& transfers = envelope.transfers;
   envelope.rank = arrival.source;
   const std::uint64_t bytes = arrival.offer ? arrival.offer->bytes : payload.size();
-  if (bytes != envelope.data.bytes() || dtype_in(arrival.label) != envelope.data.dtype) {
-    envelope.misfit = {dtype_in(arrival.label), bytes};
+  if (bytes != envelope.data.bytes() || arrival.label != label_of(envelope)) {
+    envelope.misfit = {dtype_in(arrival.label), bytes, (arrival.label & kOnDevice) != 0};
     return transfers.wake();
   }
   Channel& envelopes = mailbox_.channel(arrival.source, Lane::envelopes);

@@ -27,6 +27,7 @@ struct Envelope : Chained<Envelope> {
   struct Contents {
     DType dtype;
     std::uint64_t bytes;
+    bool on_device = false;
   };
 
   Envelope(Transfers& transfers, Buffer data, int rank, std::int64_t tag)
@@ -36,6 +37,7 @@ struct Envelope : Chained<Envelope> {
   Buffer data;
   int rank;  // negative for any source, until it is matched
   std::int64_t tag;
+  bool on_device = false;  // `data` heads a message in CUDA memory, and fits only another such
   Offer offer{};
   std::optional<Contents> misfit;  // set, and the job woken, if a receive was sent something else
 };

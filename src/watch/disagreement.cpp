@@ -147,11 +147,14 @@ std::optional<Failure> find_misfit(const Subject& subject, const Pending& call) 
                           std::uint64_t expected_bytes, const char* rule) {
     const int own = roster.global(roster.rank);
     const int other = roster.global(sender);
+    const auto side = [is_mixed = sent.on_device != signature.on_device](Envelope::Contents data) {
+      if (is_mixed) return concat(data.on_device ? "a CUDA" : "a CPU", " tensor     ");
+      return concat(name(data.dtype), '[', data.bytes / size_of(data.dtype), "]     ");
+    };
     return disagreement(
-        concat("ranks disagree about ", what, "\n  rank ", other, " sends ", name(sent.dtype), '[',
-               sent.bytes / size_of(sent.dtype), "]     ", roster[sender].contact.whereabouts(),
-               "\n  rank ", own, " expects ", name(signature.dtype), '[',
-               expected_bytes / size_of(signature.dtype), "]     ",
+        concat("ranks disagree about ", what, "\n  rank ", other, " sends ", side(sent),
+               roster[sender].contact.whereabouts(), "\n  rank ", own, " expects ",
+               side({signature.dtype, expected_bytes, signature.on_device}),
                roster[roster.rank].contact.whereabouts(), '\n', rule),
         own == other ? std::vector{own} : std::vector{std::min(own, other), std::max(own, other)});
   };
@@ -160,7 +163,7 @@ std::optional<Failure> find_misfit(const Subject& subject, const Pending& call) 
         call.envelope->rank,
         concat("a message with tag ", call.envelope->tag, " in group ", in_quotes(roster.name)),
         *call.envelope->misfit, call.envelope->data.bytes(),
-        "A recv must have the dtype and the count of its send.");
+        "A recv must have the dtype and the count of its send, and the same kind of device.");
   }
   // A label is the signature's hash plus the message's length, so a label that is off by a
   // plausible length comes from the same call.
@@ -169,10 +172,10 @@ std::optional<Failure> find_misfit(const Subject& subject, const Pending& call) 
   if (!mismatch || signature.kind != Kind::all_to_all) return std::nullopt;
   const std::uint64_t sent = mismatch->label - call.record.hash;
   if (sent > kLongestMessage) return std::nullopt;
-  return misfit(mismatch->rank,
-                concat("all_to_all, ", call_of(roster.name, call.lane, call.record.number)),
-                {signature.dtype, sent}, mismatch->expected_label - call.record.hash,
-                "What each rank sends to another must be what that one expects from it.");
+  return misfit(
+      mismatch->rank, concat("all_to_all, ", call_of(roster.name, call.lane, call.record.number)),
+      {signature.dtype, sent, signature.on_device}, mismatch->expected_label - call.record.hash,
+      "What each rank sends to another must be what that one expects from it.");
 }
 
 }  // namespace sennit

@@ -12,6 +12,7 @@ constexpr std::size_t kMostWaitsReported = 16;
 std::vector<int> Subject::awaited(const Pending& call) const {
   if (call.record.signature.kind == Kind::callback) return {};
   if (call.envelope == nullptr) return mailbox.awaited(call.lane);
+  if (call.transfers.sending + call.transfers.receiving == 0) return {};  // but for its own GPU
   if (call.envelope->rank >= 0) return {call.envelope->rank};
   std::vector<int> others;
   for (int distance = 1; distance < roster.size(); ++distance) {

@@ -1,0 +1,22 @@
+// What the kinds of collective have in common.
+#pragma once
+
+#include "watch/signature.hpp"
+
+namespace sennit {
+
+constexpr bool has_input_parts(Kind kind) {
+  return kind == Kind::reduce_scatter || kind == Kind::scatter || kind == Kind::all_to_all;
+}
+constexpr bool has_output_parts(Kind kind) {
+  return kind == Kind::all_gather || kind == Kind::gather || kind == Kind::all_to_all;
+}
+constexpr bool is_in_place(Kind kind) {
+  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::broadcast ||
+         kind == Kind::barrier;
+}
+constexpr bool reduces(Kind kind) {
+  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter;
+}
+
+}  // namespace sennit

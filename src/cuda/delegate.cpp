@@ -1,0 +1,295 @@
+#include "cuda/delegate.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include "base/error.hpp"
+#include "cuda/tuning.hpp"
+
+namespace sennit::cuda {
+namespace {
+
+constexpr Duration kTurnRetryTime = 50us;
+constexpr Nccl::Type kBytes = Nccl::Type::uint8;
+
+struct Arithmetic {
+  Nccl::Type type;
+  Nccl::Operator op;
+  std::size_t scalar_size;
+};
+
+std::optional<Arithmetic> arithmetic_of(const Plan& plan) {
+  using Type = Nccl::Type;
+  constexpr std::array<std::pair<DType, Type>, 13> kTypes{{
+      {DType::int8, Type::int8},
+      {DType::uint8, Type::uint8},
+      {DType::int32, Type::int32},
+      {DType::uint32, Type::uint32},
+      {DType::int64, Type::int64},
+      {DType::uint64, Type::uint64},
+      {DType::float16, Type::float16},
+      {DType::bfloat16, Type::bfloat16},
+      {DType::float32, Type::float32},
+      {DType::float64, Type::float64},
+      {DType::complex32, Type::float16},
+      {DType::complex64, Type::float32},
+      {DType::complex128, Type::float64},
+  }};
+  const auto* known = std::ranges::find(kTypes, plan.dtype, &std::pair<DType, Type>::first);
+  if (known == kTypes.end()) return std::nullopt;
+  const bool is_complex = plan.dtype >= DType::complex32;
+  const bool is_integer = plan.dtype <= DType::uint64;
+  const auto with = [&](Nccl::Operator op, bool is_served) {
+    const Arithmetic arithmetic{known->second, op, size_of(plan.dtype) / (is_complex ? 2 : 1)};
+    return is_served ? std::optional(arithmetic) : std::nullopt;
+  };
+  // NCCL's minimum and maximum of floats can lose a NaN.
+  switch (plan.reduction.op) {
+      // clang-format off
+    case Op::sum:     return with(Nccl::Operator::sum, true);
+    case Op::avg:     return with(Nccl::Operator::avg, true);
+    case Op::product: return with(Nccl::Operator::product, !is_complex);
+    case Op::min:     return with(Nccl::Operator::min, is_integer);
+    case Op::max:     return with(Nccl::Operator::max, is_integer);
+    default:          return std::nullopt;
+      // clang-format on
+  }
+}
+
+void* pointer_to(Region region) {
+  return reinterpret_cast<void*>(region.start);  // NOLINT(*-no-int-to-ptr)
+}
+
+// NCCL picks a network interface by itself, often one that leads nowhere, and takes advice only
+// from the environment. The variable is removed again, or Sennit would read it as the user's.
+class InterfaceAdvice {
+ public:
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  explicit InterfaceAdvice(const std::string& interface)
+      : is_given_(!interface.empty() && std::getenv(kVariable) == nullptr) {
+    if (is_given_) setenv(kVariable, concat('=', interface).c_str(), 0);
+  }
+  ~InterfaceAdvice() {
+    if (is_given_) unsetenv(kVariable);
+  }
+  // NOLINTEND(concurrency-mt-unsafe)
+  InterfaceAdvice(const InterfaceAdvice&) = delete;
+  InterfaceAdvice& operator=(const InterfaceAdvice&) = delete;
+
+ private:
+  static constexpr const char* kVariable = "NCCL_SOCKET_IFNAME";
+  bool is_given_;
+};
+
+}  // namespace
+
+// NCCL's kernels wait for each other, so two groups that launch theirs in different orders on two
+// GPUs can deadlock. A call therefore starts only when its group holds all of its GPUs. A group
+// waits for one that is held by a group of a higher id, and otherwise lets go of all and tries
+// again, so that no cycle of waits can form.
+class Delegate::Turn {
+ public:
+  Turn(Gpu& gpu, Team& team) : holder_(gpu.nccl_holder), id_(team.host.roster.id()) {
+    try {
+      while (team.largest(take(team.host) ? 0 : 1) != 0) {
+        release();
+        std::this_thread::sleep_for(kTurnRetryTime);
+      }
+    } catch (...) {
+      release();
+      throw;
+    }
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { release(); }
+
+ private:
+  bool take(Host& host) {
+    std::uint64_t seen = 0;
+    host.wait_until([&] { return holder_.compare_exchange_strong(seen = 0, id_) || seen < id_; });
+    return seen == 0;
+  }
+  void release() {
+    std::uint64_t own = id_;
+    holder_.compare_exchange_strong(own, 0);
+  }
+
+  std::atomic<std::uint64_t>& holder_;
+  std::uint64_t id_;
+};
+
+bool Delegate::can_serve(const Plan& plan) { return !reduces(plan.kind) || arithmetic_of(plan); }
+
+bool Delegate::is_flat(const Plan& plan) {
+  const auto breaks_off = [](Region part, Region next) {
+    return next.bytes != part.bytes || next.start != part.start + part.bytes;
+  };
+  const std::vector<Region>& parts = has_input_parts(plan.kind) ? plan.inputs : plan.outputs;
+  return std::ranges::adjacent_find(parts, breaks_off) == parts.end();
+}
+
+std::string Delegate::connect(Session& session, Team& team) {
+  const Turn turn(gpu_, team);
+  const InterfaceAdvice advice(team.interface());
+  const std::string objection = join(session, team);
+  return objection.empty() ? try_out(session, team) : objection;
+}
+
+std::string Delegate::join(Session& session, Team& team) {
+  const Roster& roster = session.host.roster;
+  Nccl::Id id{};
+  std::string objection = team.objection(trouble_in([&] {
+    if (roster.rank == 0) nccl_.new_id(&id);
+  }));
+  if (!objection.empty()) return objection;
+  team.run(Kind::broadcast, {}, Buffer(std::span(id.bytes)), 0, {});
+  const auto has_joined = [&] {
+    Nccl::Config config;
+    if (communicator_ == nullptr) {
+      nccl_.join(&communicator_, roster.size(), id, roster.rank, &config);
+    }
+    return has_caught_up();
+  };
+  return team.settle(has_joined, tuning.nccl_limit);
+}
+
+// Long enough that NCCL uses all of its rings, in both directions.
+std::string Delegate::try_out(Session& session, Team& team) {
+  const auto rank = static_cast<std::uint32_t>(session.host.roster.rank);
+  const auto ranks = static_cast<std::uint32_t>(session.host.roster.size());
+  std::vector<std::uint32_t> words(tuning.block_bytes / sizeof(std::uint32_t));
+  const Bytes bytes = std::as_writable_bytes(std::span(words));
+  for (std::uint32_t i = 0; i < words.size(); ++i) words[i] = (i * ranks) + rank;
+  Region data;
+  std::string objection = team.objection(trouble_in([&] {
+    data = session.new_scratch(bytes.size());
+    session.write(data.start, bytes);
+  }));
+  if (!objection.empty()) return objection;
+  const Plan plan{Kind::all_reduce, DType::uint32, Op::sum, 0, {data}, {data}};
+  objection = run(session, team, plan, true, tuning.nccl_limit);
+  if (!objection.empty()) return objection;
+  return team.objection(trouble_in([&] {
+    session.read(bytes, data.start);
+    const auto of_ranks = static_cast<std::uint32_t>(std::uint64_t{ranks} * (ranks - 1) / 2);
+    for (std::uint32_t i = 0; i < words.size(); ++i) {
+      if (words[i] == (i * ranks * ranks) + of_ranks) continue;
+      throw Error(Cause::system, "a trial sum came out wrong");
+    }
+  }));
+}
+
+void Delegate::perform(Session& session, Team& team, const Plan& plan, bool all_flat) {
+  if (plan.longest == 0) return;
+  const Turn turn(gpu_, team);
+  const std::string objection = run(session, team, plan, all_flat, team.time_limit());
+  if (objection.empty()) return;
+  throw Error(
+      Cause::system,
+      concat("NCCL could not finish ", name(plan.kind), " (", objection,
+             ").\nNCCL_DEBUG=INFO may say why. SENNIT_CUDA_PATHS=staged,device avoids it."));
+}
+
+// Unless it succeeds it aborts the communicator, which ends the kernels.
+std::string Delegate::run(Session& session, Team& team, const Plan& plan, bool all_flat,
+                          Duration limit) {
+  bool is_issued = false;
+  const auto is_done = [&] {
+    if (!std::exchange(is_issued, true)) {
+      nccl_.begin_group();
+      const std::string trouble = trouble_in([&] { issue(session, plan, all_flat); });
+      nccl_.end_group();
+      if (!trouble.empty()) throw Error(Cause::system, trouble);
+    }
+    // The stream is also idle while NCCL has yet to launch.
+    return has_caught_up() && session.is_idle();
+  };
+  try {
+    std::string objection = team.settle(is_done, limit);
+    if (!objection.empty()) abort();
+    return objection;
+  } catch (...) {
+    abort();
+    throw;
+  }
+}
+
+void Delegate::issue(Session& session, const Plan& plan, bool all_flat) {
+  const int rank = session.host.roster.rank;
+  Stream stream = session.stream();
+  const Region input = (plan.inputs.empty() ? plan.outputs : plan.inputs).front();
+  const Region output = (plan.outputs.empty() ? plan.inputs : plan.outputs).front();
+  const auto [type, op, size] = arithmetic_of(plan).value_or(Arithmetic{kBytes, {}, 1});
+  const auto reduce = [&, type = type, op = op, size = size](Region from, Region to, int root) {
+    if (from.bytes == 0) return;
+    nccl_.reduce(pointer_to(from), pointer_to(root == rank ? to : from), from.bytes / size, type,
+                 op, root, communicator_, stream);
+  };
+  const auto broadcast = [&](Region from, Region to, int root) {
+    if (to.bytes == 0) return;
+    nccl_.broadcast(pointer_to(root == rank ? from : to), pointer_to(to), to.bytes, kBytes, root,
+                    communicator_, stream);
+  };
+  void* from = pointer_to(input);
+  void* to = pointer_to(output);
+  if (plan.kind == Kind::all_reduce) {
+    nccl_.all_reduce(from, to, output.bytes / size, type, op, communicator_, stream);
+  } else if (plan.kind == Kind::reduce) {
+    reduce(input, output, plan.root);
+  } else if (plan.kind == Kind::broadcast) {
+    broadcast(input, output, plan.root);
+  } else if (plan.kind == Kind::reduce_scatter && all_flat) {
+    nccl_.reduce_scatter(from, to, output.bytes / size, type, op, communicator_, stream);
+  } else if (plan.kind == Kind::reduce_scatter) {
+    for (int owner = 0; const Region part : plan.inputs) reduce(part, output, owner++);
+  } else if (plan.kind == Kind::all_gather && all_flat) {
+    nccl_.all_gather(from, to, input.bytes, kBytes, communicator_, stream);
+  } else if (plan.kind == Kind::all_gather) {
+    for (int owner = 0; const Region part : plan.outputs) broadcast(input, part, owner++);
+  } else {
+    issue_pairwise(session, plan);
+  }
+}
+
+// gather, scatter and all_to_all.
+void Delegate::issue_pairwise(Session& session, const Plan& plan) {
+  const auto part_for = [&plan](const std::vector<Region>& side, bool has_parts, int peer) {
+    if (side.empty() || (!has_parts && peer != plan.root)) return Region{};
+    return side[has_parts ? static_cast<std::size_t>(peer) : 0];
+  };
+  for (int peer = 0; peer < session.host.roster.size(); ++peer) {
+    const Region from = part_for(plan.inputs, has_input_parts(plan.kind), peer);
+    const Region to = part_for(plan.outputs, has_output_parts(plan.kind), peer);
+    if (peer == session.host.roster.rank) {
+      session.copy(to.start, from);
+      continue;
+    }
+    if (from.bytes > 0) {
+      nccl_.send(pointer_to(from), from.bytes, kBytes, peer, communicator_, session.stream());
+    }
+    if (to.bytes > 0) {
+      nccl_.receive(pointer_to(to), to.bytes, kBytes, peer, communicator_, session.stream());
+    }
+  }
+}
+
+// Whether NCCL's own threads have done all that it has been asked. Throws what they failed with.
+bool Delegate::has_caught_up() const {
+  int state = kSuccess;
+  nccl_.state(communicator_, &state);
+  Nccl::check("NCCL", state);
+  return state == kSuccess;
+}
+
+// Also the normal end: every call has finished on all ranks, and this way needs none of them.
+void Delegate::abort() {
+  if (communicator_ == nullptr) return;
+  trouble_in([this] {
+    const Gpu::Current current(gpu_);
+    nccl_.abort(std::exchange(communicator_, nullptr));
+  });
+}
+
+}  // namespace sennit::cuda

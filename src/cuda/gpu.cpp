@@ -1,0 +1,182 @@
+#include "cuda/gpu.hpp"
+
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "base/per_process.hpp"
+#include "cuda/kernels.hpp"
+
+namespace sennit::cuda {
+
+extern const char* const kPtx;  // the text of kernels.ptx
+
+namespace {
+
+constexpr unsigned kThreadsPerBlock = 256;
+constexpr unsigned kBlocksPerMultiprocessor = 4;  // as many as the registers of any GPU hold
+
+struct OpenGpus {
+  std::mutex mutex;
+  std::map<int, std::unique_ptr<Gpu>> by_ordinal;
+};
+
+struct KernelName {
+  DType format;
+  const char* symbol;
+};
+#define SENNIT_KERNEL_NAME(name, ...) KernelName{DType::name, "sennit_reduce_" #name},
+constexpr std::array kKernelNames{SENNIT_FOR_EACH_FORMAT(SENNIT_KERNEL_NAME)};
+#undef SENNIT_KERNEL_NAME
+
+DType format_of(DType dtype) {
+  using enum DType;
+  switch (dtype) {
+      // clang-format off
+    case int8:       return uint8;
+    case int16:      return uint16;
+    case int32:      return uint32;
+    case int64:      return uint64;
+    case complex32:  return float16;
+    case complex64:  return float32;
+    case complex128: return float64;
+    default:         return dtype;
+      // clang-format on
+  }
+}
+
+Combine combine_for(DType dtype, Op op) {
+  using enum Combine;
+  const bool is_complex = dtype >= DType::complex32;
+  const bool is_signed = dtype >= DType::int8 && dtype <= DType::int64;
+  switch (op) {
+      // clang-format off
+    case Op::product: return is_complex ? complex_product : product;
+    case Op::min:     return is_signed ? signed_min : min;
+    case Op::max:     return is_signed ? signed_max : max;
+    case Op::band:    return bit_and;
+    case Op::bor:     return bit_or;
+    case Op::bxor:    return bit_xor;
+    default:          return dtype == DType::boolean ? bit_or : sum;
+      // clang-format on
+  }
+}
+
+}  // namespace
+
+Identity::Identity(const Driver& driver, int ordinal) {
+  driver.device(&device, ordinal);
+  driver.device_uuid(&uuid, device);
+  std::array<char, 256> text{};
+  driver.device_name(text.data(), text.size() - 1, device);
+  name = text.data();
+  if (driver.device_bus.unchecked(text.data(), text.size() - 1, device) == kSuccess) {
+    bus = lower_case(text.data());
+  }
+}
+
+std::string uuid_text(const Uuid& uuid) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text = "GPU";
+  for (std::size_t i = 0; i < uuid.size(); ++i) {
+    if (i % 2 == 0 && i != 2 && i <= 10) text += '-';
+    text += {kDigits[uuid[i] / 16], kDigits[uuid[i] % 16]};
+  }
+  return text;
+}
+
+// In the relaxed mode, this thread's calls do not spoil a graph that another thread is capturing.
+Gpu::Current::Current(const Gpu& gpu) : driver_(gpu.driver) {
+  driver_.push_context(gpu.context_);
+  driver_.swap_capture_mode.unchecked(&capture_mode_);
+}
+
+Gpu::Current::~Current() {
+  driver_.swap_capture_mode.unchecked(&capture_mode_);
+  Context popped = nullptr;
+  driver_.pop_context.unchecked(&popped);
+}
+
+Gpu& Gpu::open(int ordinal) {
+  auto& open = per_process<OpenGpus>();
+  const std::lock_guard lock(open.mutex);
+  if (!open.by_ordinal.contains(ordinal)) {
+    const Driver& driver = Driver::load();
+    int count = 0;
+    driver.device_count(&count);
+    if (ordinal < 0 || ordinal >= count) {
+      refuse("a buffer is on CUDA device ", ordinal, ", but this process sees devices 0 to ",
+             count - 1);
+    }
+    open.by_ordinal.emplace(ordinal, new Gpu(driver, ordinal));
+  }
+  return *open.by_ordinal[ordinal];
+}
+
+Gpu::Gpu(const Driver& driver, int ordinal)
+    : driver(driver),
+      ordinal(ordinal),
+      identity(driver, ordinal),
+      can_share(attribute(kUnifiedAddressing) != 0 && attribute(kVirtualMemory) != 0 &&
+                attribute(kPosixDescriptors) != 0),
+      most_blocks_(kBlocksPerMultiprocessor *
+                   static_cast<unsigned>(std::max(attribute(kMultiprocessorCount), 1))) {
+  driver.retain_context(&context_, identity.device);
+}
+
+// Zero for one that the driver does not know.
+int Gpu::attribute(int which) const {
+  int value = 0;
+  return driver.device_attribute.unchecked(&value, which, identity.device) == kSuccess ? value : 0;
+}
+
+// It does not wait for the default stream, and its kernels go ahead of the user's computation.
+Stream Gpu::take_stream() {
+  if (const auto spare = streams.take()) return *spare;
+  int lowest = 0;
+  int highest = 0;
+  driver.priority_range(&lowest, &highest);
+  Stream stream = nullptr;
+  driver.create_stream(&stream, kStreamNonBlocking, highest);
+  return stream;
+}
+
+Event Gpu::take_event() {
+  if (const auto spare = events.take()) return *spare;
+  Event event = nullptr;
+  driver.create_event(&event, kEventDisableTiming);
+  return event;
+}
+
+void Gpu::load_kernels() {
+  const std::lock_guard lock(loading_);
+  if (!kernels_.empty()) return;
+  Module module = nullptr;
+  driver.load_module(&module, kPtx);
+  std::vector<Kernel> kernels(static_cast<std::size_t>(DType::float64) + 1);
+  for (const auto& [format, symbol] : kKernelNames) {
+    driver.find_kernel(&kernels[static_cast<std::size_t>(format)], module, symbol);
+  }
+  kernels_ = std::move(kernels);
+}
+
+void Gpu::reduce(DType dtype, Op op, const Operands& operands, Region output, Stream stream) const {
+  if (output.bytes == 0) return;
+  const DType format = format_of(dtype);
+  const auto ranks = static_cast<std::uint32_t>(operands.ranks);
+  KernelArguments arguments{.input = operands.input,
+                            .factor = op == Op::premul_sum ? operands.factor : 0,
+                            .stride = operands.stride,
+                            .output = output.start,
+                            .scalars = output.bytes / size_of(format),
+                            .ranks = ranks,
+                            .divisor = op == Op::avg ? ranks : 1,
+                            .combine = combine_for(dtype, op)};
+  const auto blocks = static_cast<unsigned>(
+      std::min<std::size_t>(output.bytes / (kVectorBytes * kThreadsPerBlock) + 1, most_blocks_));
+  void* parameter = &arguments;
+  driver.launch(kernels_[static_cast<std::size_t>(format)], blocks, 1, 1, kThreadsPerBlock, 1, 1, 0,
+                stream, &parameter, nullptr);
+}
+
+}  // namespace sennit::cuda

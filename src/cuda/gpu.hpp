@@ -1,0 +1,116 @@
+// One GPU as this process uses it: its primary context, and the streams and kernels made in that.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cuda/driver.hpp"
+#include "sennit/dtype.hpp"
+
+namespace sennit::cuda {
+
+// Bytes of a GPU's memory.
+struct Region {
+  // Short at the end, and empty beyond it.
+  [[nodiscard]] Region window(std::size_t offset, std::size_t size) const {
+    offset = std::min(offset, bytes);
+    return {start + offset, std::min(size, bytes - offset)};
+  }
+
+  Pointer start = 0;
+  std::size_t bytes = 0;
+};
+
+// Things that are slow to make, and so are kept for the next call. Thread-safe.
+template <class T>
+class Pool {
+ public:
+  std::optional<T> take() {
+    const std::lock_guard lock(mutex_);
+    if (spare_.empty()) return std::nullopt;
+    T item = std::move(spare_.back());
+    spare_.pop_back();
+    return item;
+  }
+  void give(T item) {
+    const std::lock_guard lock(mutex_);
+    spare_.push_back(std::move(item));
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<T> spare_;
+};
+
+// What the driver says of a GPU. Asking opens no context.
+struct Identity {
+  Identity(const Driver& driver, int ordinal);
+
+  int device = 0;
+  Uuid uuid{};
+  std::string name;
+  std::string bus;  // "0000:3b:00.0"
+};
+
+// "GPU-8c1f...", as nvidia-smi and CUDA_VISIBLE_DEVICES spell it.
+std::string uuid_text(const Uuid& uuid);
+
+// Where each rank's operands lie, for Gpu::reduce().
+struct Operands {
+  Pointer input;   // rank 0's, aligned to kVectorBytes
+  Pointer factor;  // rank 0's, for PREMUL_SUM
+  std::size_t stride;
+  int ranks;
+};
+
+// Lives as long as the process, so that nothing calls the driver while that shuts down.
+class Gpu {
+ public:
+  // Makes the GPU's context this thread's for a scope, and leaves the thread as it was.
+  class Current {
+   public:
+    explicit Current(const Gpu& gpu);
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+    ~Current();
+
+   private:
+    const Driver& driver_;
+    int capture_mode_ = kCaptureModeRelaxed;
+  };
+
+  // Throws Cause::invalid_argument if there is no such GPU.
+  static Gpu& open(int ordinal);
+
+  // These need the context to be current.
+  Stream take_stream();
+  Event take_event();
+  // Loading waits for the whole GPU, so it is done at set-up, never in the middle of a call.
+  void load_kernels();
+  void reduce(DType dtype, Op op, const Operands& operands, Region output, Stream stream) const;
+
+  const Driver& driver;
+  const int ordinal;
+  const Identity identity;
+  const bool can_share;  // its memory with other processes
+  Pool<Stream> streams;
+  Pool<Event> events;
+  // The group whose NCCL call has this GPU, or zero. See Delegate::Turn.
+  std::atomic<std::uint64_t> nccl_holder = 0;
+  // Within a host, and between hosts. Finding out can take minutes, so it is done only once.
+  std::array<std::atomic<bool>, 2> nccl_has_failed{};
+
+ private:
+  Gpu(const Driver& driver, int ordinal);
+  [[nodiscard]] int attribute(int which) const;
+
+  Context context_ = nullptr;
+  unsigned most_blocks_ = 0;
+  std::mutex loading_;
+  std::vector<Kernel> kernels_;  // by format; fixed once it is filled
+};
+
+}  // namespace sennit::cuda

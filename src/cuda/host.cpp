@@ -1,0 +1,99 @@
+#include "cuda/host.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <thread>
+
+#include "base/error.hpp"
+
+namespace sennit::cuda {
+namespace {
+
+// The driver has no wait that can be interrupted, so waits poll: without sleeping while a sleep's
+// 50 us of lateness would matter, and then with naps that are a small part of the time so far.
+constexpr Duration kPollAwakeTime = 1ms;
+constexpr Duration kLongestPollNap = 1ms;
+constexpr int kNapFraction = 32;
+
+constexpr Duration kMeetingPeriod = 50ms;
+
+}  // namespace
+
+std::string trouble_in(const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    return message_of(error);
+  }
+  return {};
+}
+
+bool poll_until(const std::function<bool()>& is_done, Duration limit) {
+  for (const Instant began = Clock::now(); !is_done();) {
+    const Duration waited = Clock::now() - began;
+    if (waited >= limit) return false;
+    if (waited < kPollAwakeTime) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::min(waited / kNapFraction, kLongestPollNap));
+    }
+  }
+  return true;
+}
+
+bool Host::wait_until(const std::function<bool()>& is_done, Duration limit) {
+  const auto poll = [&] {
+    if (is_done()) return true;
+    check();
+    return false;
+  };
+  return poll_until(poll, limit);
+}
+
+bool Host::is_neighbour(int rank) const {
+  return roster[rank].contact.neighbourhood == roster[roster.rank].contact.neighbourhood;
+}
+
+std::uint8_t Team::largest(std::uint8_t own) {
+  run(Kind::all_reduce, {}, Buffer(std::span(&own, 1)), 0, Op::max);
+  return own;
+}
+
+std::vector<std::string> Team::gather_bytes(const std::string& own) {
+  std::vector<std::uint32_t> sizes(static_cast<std::size_t>(host.roster.size()));
+  const auto size = static_cast<std::uint32_t>(own.size());
+  run(Kind::all_gather, ConstBuffer(std::span(&size, 1)), Buffer(std::span(sizes)), 0, {});
+  std::vector<std::string> all(sizes.size());
+  std::vector<Buffer> parts;
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    all[rank].resize(sizes[rank]);
+    parts.emplace_back(std::span(all[rank]));
+  }
+  run(Kind::all_gather, ConstBuffer(std::span(own)), parts, 0, {});
+  return all;
+}
+
+std::string Team::objection(const std::string& trouble) {
+  if (largest(trouble.empty() ? 0 : 1) == 0) return {};
+  const std::vector<std::string> all = gather_bytes(trouble);
+  const auto first = std::ranges::find_if_not(all, &std::string::empty);
+  return concat("rank ", host.roster.global(static_cast<int>(first - all.begin())), ": ",
+                printable(*first));
+}
+
+std::string Team::settle(const std::function<bool()>& is_done, Duration limit) {
+  enum State : std::uint8_t { kDone, kBusy, kFailed };
+  const Instant began = Clock::now();
+  for (bool done = false;;) {
+    std::string trouble =
+        trouble_in([&] { done = done || host.wait_until(is_done, kMeetingPeriod); });
+    if (!done && trouble.empty() && Clock::now() - began > limit) {
+      trouble = concat("timeout after ", seconds_text(limit));
+    }
+    const std::uint8_t worst = largest(!trouble.empty() ? kFailed : done ? kDone : kBusy);
+    if (worst == kDone) return {};
+    if (worst == kFailed) return objection(trouble);
+  }
+}
+
+}  // namespace sennit::cuda

@@ -1,0 +1,29 @@
+// Calls into a library that is loaded at run time, and may be missing.
+#pragma once
+
+#include <dlfcn.h>
+
+namespace sennit::cuda {
+
+// One function of such a library. `Api` says what its results mean. Calling it throws if it fails.
+template <class Api, class... Arguments>
+class Entry {
+ public:
+  Entry(void* library, const char* symbol)
+      : symbol(symbol),
+        function_(library != nullptr ? reinterpret_cast<Function>(dlsym(library, symbol))
+                                     : nullptr) {}
+
+  void operator()(Arguments... arguments) const { Api::check(symbol, unchecked(arguments...)); }
+  int unchecked(Arguments... arguments) const {
+    return function_ != nullptr ? function_(arguments...) : Api::kMissing;
+  }
+
+  const char* symbol;
+
+ private:
+  using Function = int (*)(Arguments...);
+  Function function_;
+};
+
+}  // namespace sennit::cuda

@@ -1,0 +1,66 @@
+// GPU memory that several processes map, and the handing over of the descriptors that name it.
+#pragma once
+
+#include <tuple>
+#include <vector>
+
+#include "base/descriptor.hpp"
+#include "cuda/gpu.hpp"
+
+namespace sennit::cuda {
+
+// A row of equal allocations at evenly spaced addresses. Only memory made here is ever shared,
+// since users' allocators do not all allow it. An allocation lasts until its last process lets go.
+// Needs the GPU's context to be current, except to be destroyed.
+class Mapping {
+ public:
+  Mapping(Gpu& gpu, std::size_t bytes_each, int count);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  // Each place is filled once, in one of these two ways.
+  Descriptor create(int place);
+  void import(int place, const Descriptor& descriptor);
+  // Lets another GPU of this process use a place too.
+  void admit(int place, const Gpu& other);
+
+  [[nodiscard]] Pointer operator[](int place) const {
+    return start_ + (static_cast<std::size_t>(place) * stride_);
+  }
+  [[nodiscard]] std::size_t stride() const { return stride_; }
+
+ private:
+  void attach(int place, Allocation allocation);
+
+  Gpu& gpu_;
+  AllocationProperties properties_;
+  std::size_t stride_ = 0;
+  std::size_t total_ = 0;
+  Pointer start_ = 0;
+  std::vector<Allocation> allocations_;
+  std::vector<int> mapped_;
+};
+
+// A socket at which this process takes descriptors from those on its host that know the address.
+class Letterbox {
+ public:
+  struct Address {
+    static auto fields(auto& self) { return std::tie(self.name, self.token); }
+    std::uint64_t name = 0;   // which anyone can list; zero for none
+    std::uint64_t token = 0;  // which they cannot
+  };
+
+  Letterbox();
+
+  // Neither of these waits, so the receiver must know by other means that the sender is done.
+  static void post(const Address& to, const Descriptor& descriptor);
+  Descriptor collect();
+
+  const Address address;
+
+ private:
+  Descriptor socket_;
+};
+
+}  // namespace sennit::cuda

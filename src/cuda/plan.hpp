@@ -1,0 +1,30 @@
+// A collective on GPU memory, in the one form that all three paths read.
+#pragma once
+
+#include <vector>
+
+#include "collectives/kinds.hpp"
+#include "cuda/gpu.hpp"
+
+namespace sennit::cuda {
+
+struct Plan {
+  Kind kind = Kind::barrier;
+  DType dtype = DType::byte;
+  Reduction reduction{};
+  int root = 0;
+  // What this rank reads and writes: nothing, one buffer, or one for each rank. A call that works
+  // in place has the same buffer on both sides.
+  std::vector<Region> inputs{};
+  std::vector<Region> outputs{};
+  bool overlaps = false;    // other than in the usual in-place forms
+  std::size_t longest = 0;  // of all ranks' buffers, in bytes
+};
+
+// How many bytes of each of `parts` buffers fit in `room`. A whole number of any dtype's elements.
+inline std::size_t piece_bytes(std::size_t room, int parts) {
+  constexpr std::size_t kUnit = size_of(DType::complex128);
+  return room / static_cast<std::size_t>(parts) / kUnit * kUnit;
+}
+
+}  // namespace sennit::cuda

@@ -1,0 +1,175 @@
+#include "cuda/probe.hpp"
+
+#include <fcntl.h>
+#include <link.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "base/per_process.hpp"
+#include "cuda/gpu.hpp"
+#include "cuda/host.hpp"
+#include "cuda/tuning.hpp"
+#include "runtime/thread.hpp"
+
+namespace sennit::cuda {
+namespace {
+
+// The helper keeps its own deadlines: for another helper, for opening the GPUs, and for the trial.
+// This one is for a helper that is stuck in the driver, where no signal reaches it.
+Duration longest_silence() { return 2 * (kOpeningLimit + tuning.probe_limit); }
+
+struct Findings {
+  std::mutex mutex;
+  std::map<std::string, Verdict> by_link;
+  std::set<std::string> warned_of;
+};
+
+// It lies beside the library, or the program, that holds this code.
+std::string helper_path() {
+  Dl_info info{};
+  void* object = nullptr;
+  const bool is_known =
+      dladdr1(reinterpret_cast<void*>(&helper_path), &info, &object, RTLD_DL_LINKMAP) != 0;
+  const char* library = is_known ? static_cast<link_map*>(object)->l_name : "";
+  std::error_code ignored;
+  const auto own = std::filesystem::canonical(*library != 0 ? library : "/proc/self/exe", ignored);
+  return own.parent_path() / "sennit-gpu-probe";
+}
+
+std::vector<char*> null_terminated(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+// In a session of its own, so that Ctrl-C does not end it in the middle of a trial.
+pid_t spawn(std::vector<std::string> arguments, const Environment& environment, int output) {
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : environment) variables.push_back(concat(name, '=', value));
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  pid_t child = 0;
+  const int error =
+      posix_spawn(&child, arguments.front().c_str(), &actions, &attributes,
+                  null_terminated(arguments).data(), null_terminated(variables).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw_system_error(concat("run ", printable(arguments.front())), error);
+  return child;
+}
+
+}  // namespace
+
+Probe::Probe(const Settings& settings, const std::vector<Uuid>& gpus) {
+  auto& findings = per_process<Findings>();
+  for (std::size_t first = 0; first < gpus.size(); ++first) {
+    for (std::size_t second = first + 1; second < gpus.size(); ++second) {
+      const auto [low, high] = std::minmax(gpus[first], gpus[second]);
+      const std::string& name = names_.emplace_back(concat(uuid_text(low), ',', uuid_text(high)));
+      Link& link = links.emplace_back(Link{first, second, {}});
+      const std::lock_guard lock(findings.mutex);
+      if (!settings.allow_peer_access) {
+        link.verdict = {Health::absent, "NCCL_P2P_DISABLE is set"};
+      } else if (const auto known = findings.by_link.find(name); known != findings.by_link.end()) {
+        link.verdict = known->second;
+      } else {
+        undecided_.insert(undecided_.begin(), links.size() - 1);
+      }
+    }
+  }
+  if (undecided_.empty()) return;
+  const std::string trouble = trouble_in([&] { start(settings, gpus); });
+  while (!trouble.empty() && !undecided_.empty()) conclude({Health::untried, trouble});
+}
+
+void Probe::start(const Settings& settings, const std::vector<Uuid>& gpus) {
+  std::vector<std::string> arguments{helper_path(), settings.cache, concat(tuning.probe_bytes),
+                                     concat(tuning.probe_limit / 1ms)};
+  for (auto link = undecided_.rbegin(); link != undecided_.rend(); ++link) {
+    arguments.push_back(names_[*link]);
+  }
+  std::vector<std::string> visible(gpus.size());
+  std::ranges::transform(gpus, visible.begin(), uuid_text);
+  Environment environment = process_environment();
+  environment["CUDA_VISIBLE_DEVICES"] = join(visible, ",");
+
+  Descriptor input;
+  {
+    const Descriptor::ForkGuard guard;
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) throw_system_error("open a pipe");
+    output_ = {ends[0], guard};
+    input = {ends[1], guard};
+  }
+  helper_ = spawn(std::move(arguments), environment, input.get());
+}
+
+// The helper takes a while to close its GPUs.
+Probe::~Probe() {
+  if (helper_ == 0 || waitpid(helper_, nullptr, WNOHANG) != 0) return;
+  trouble_in([helper = helper_] {
+    start_thread("sennit-reaper", [helper] { waitpid(helper, nullptr, 0); }).detach();
+  });
+}
+
+bool Probe::poll() {
+  while (!undecided_.empty()) {
+    if (const std::size_t end = unread_.find('\n'); end != std::string::npos) {
+      const std::string line = unread_.substr(0, end);
+      unread_.erase(0, end + 1);
+      if (line == kTrialBegins) is_on_trial_ = true;
+      if (const std::optional<Verdict> verdict = Verdict::read(line)) conclude(*verdict);
+      continue;
+    }
+    std::array<char, 1024> buffer{};
+    const ssize_t count = read(output_.get(), buffer.data(), buffer.size());
+    if (count > 0) {
+      unread_.append(buffer.data(), static_cast<std::size_t>(count));
+      last_heard_ = Clock::now();
+    } else if (count < 0 && Clock::now() - last_heard_ < longest_silence()) {
+      return false;
+    } else {
+      conclude(is_on_trial_ ? Verdict{Health::broken, "a transfer over it did not finish"}
+                            : Verdict{Health::untried, "sennit-gpu-probe did not get to it"});
+    }
+  }
+  return true;
+}
+
+void Probe::conclude(Verdict verdict) {
+  const std::size_t link = undecided_.back();
+  undecided_.pop_back();
+  is_on_trial_ = false;
+  links[link].verdict = verdict;
+  auto& findings = per_process<Findings>();
+  const std::lock_guard lock(findings.mutex);
+  findings.by_link[names_[link]] = std::move(verdict);
+}
+
+void warn_of_link(const Settings& settings, int first_rank, int second_rank,
+                  const std::string& reason) {
+  auto& findings = per_process<Findings>();
+  {
+    const std::lock_guard lock(findings.mutex);
+    if (!findings.warned_of.insert(reason).second) return;
+  }
+  settings.log.warn(
+      "the direct link between the GPUs of rank ", first_rank, " and rank ", second_rank,
+      " cannot be used: ", printable(reason),
+      ".\nGoing through host memory instead, which is slower. The usual cause is an IOMMU or PCI "
+      "ACS that is turned on.\nTurn those off, or set NCCL_P2P_DISABLE=1 to let NCCL work without "
+      "direct links.");
+}
+
+}  // namespace sennit::cuda

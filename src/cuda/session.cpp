@@ -1,0 +1,145 @@
+#include "cuda/session.hpp"
+
+#include <algorithm>
+
+#include "base/per_process.hpp"
+#include "cuda/tuning.hpp"
+
+namespace sennit::cuda {
+namespace {
+
+// Blocks serve every GPU, and are never freed, since that would wait for a whole GPU.
+struct PinnedBlocks {
+  // Null once the budget is spent. Waiting for a block could deadlock calls that need each other.
+  std::byte* take(const Driver& driver) {
+    if (const auto block = spare.take()) return *block;
+    void* block = nullptr;
+    if (made.fetch_add(1, std::memory_order_relaxed) < tuning.most_pinned_blocks &&
+        driver.allocate_pinned.unchecked(&block, tuning.block_bytes, kHostAllocPortable) ==
+            kSuccess) {
+      return static_cast<std::byte*>(block);
+    }
+    made.fetch_sub(1, std::memory_order_relaxed);
+    return nullptr;
+  }
+
+  Pool<std::byte*> spare;
+  std::atomic<std::size_t> made = 0;
+};
+
+template <class Query, class Handle>
+bool is_ready(const Query& query, Handle handle) {
+  const int result = query.unchecked(handle);
+  if (result != kNotReady) Driver::check(query.symbol, result);
+  return result == kSuccess;
+}
+
+}  // namespace
+
+Cue::Cue(const char* call, int ordinal, void* stream) : gpu(Gpu::open(ordinal)) {
+  const Gpu::Current current(gpu);
+  int status = kCaptureNone;
+  const int result = gpu.driver.is_capturing.unchecked(static_cast<Stream>(stream), &status);
+  if (result == kCaptureImplicit || (result == kSuccess && status != kCaptureNone)) {
+    refuse(call,
+           ": its stream is capturing a CUDA graph, and Sennit's calls cannot be captured. "
+           "Make the call between graphs.");
+  }
+  Driver::check(gpu.driver.is_capturing.symbol, result);
+  event = gpu.take_event();
+  gpu.driver.record_event(event, static_cast<Stream>(stream));
+}
+
+void Cue::await() const {
+  const Gpu::Current current(gpu);
+  poll_until([this] { return is_ready(gpu.driver.query_event, event); });
+}
+
+Session::Session(Host& host, const Cue& cue)
+    : host(host), gpu(cue.gpu), driver(gpu.driver), current_(gpu) {
+  await(cue.event);
+}
+
+Session::~Session() {
+  if (!drain()) {
+    write_log(LogLevel::error,
+              concat("cuda:", gpu.ordinal, " has not finished a failed call's copies after ",
+                     seconds_text(tuning.drain_limit),
+                     ", and may yet write to its buffers. The GPU may need a reset."));
+    for (auto& block : pageable_) std::ignore = block.release();
+    return;
+  }
+  for (Stream stream : streams_) gpu.streams.give(stream);
+  for (Event event : events_) gpu.events.give(event);
+  for (std::byte* block : pinned_) per_process<PinnedBlocks>().spare.give(block);
+  for (const Pointer scratch : scratch_) driver.free.unchecked(scratch);
+}
+
+// A stream that reports an error has stopped too.
+bool Session::drain() const {
+  const auto is_busy = [this](Stream one) {
+    return driver.query_stream.unchecked(one) == kNotReady;
+  };
+  return poll_until([&] { return std::ranges::none_of(streams_, is_busy); }, tuning.drain_limit);
+}
+
+Stream Session::stream(std::size_t index) {
+  while (streams_.size() <= index) streams_.push_back(gpu.take_stream());
+  return streams_[index];
+}
+
+Event Session::new_event() { return events_.emplace_back(gpu.take_event()); }
+
+std::byte* Session::new_block() {
+  if (std::byte* block = per_process<PinnedBlocks>().take(driver)) {
+    return pinned_.emplace_back(block);
+  }
+  return pageable_.emplace_back(new std::byte[tuning.block_bytes]).get();
+}
+
+Region Session::new_scratch(std::size_t bytes) {
+  if (bytes == 0) return {};
+  Pointer start = 0;
+  driver.allocate(&start, bytes);
+  return {scratch_.emplace_back(start), bytes};
+}
+
+void Session::copy(Pointer to, Region from) {
+  if (from.bytes > 0 && to != from.start) driver.copy(to, from.start, from.bytes, stream());
+}
+
+// The driver may use memory that is not pinned after the call returns. So both go through a
+// buffer that outlasts the stream's work.
+void Session::write(Pointer to, ConstBytes from) {
+  std::byte* buffer = pageable_.emplace_back(new std::byte[from.size()]).get();
+  std::ranges::copy(from, buffer);
+  driver.upload(to, buffer, from.size(), stream());
+  await_all();
+  pageable_.pop_back();
+}
+
+void Session::read(Bytes to, Pointer from) {
+  await_all();  // here, where the wait can be cancelled, rather than in the driver
+  std::byte* buffer = pageable_.emplace_back(new std::byte[to.size()]).get();
+  driver.download(buffer, from, to.size(), stream());
+  await_all();
+  std::copy_n(buffer, to.size(), to.data());
+  pageable_.pop_back();
+}
+
+bool Session::has_passed(Event event) const { return is_ready(driver.query_event, event); }
+
+bool Session::is_idle() const {
+  return std::ranges::all_of(streams_,
+                             [this](Stream one) { return is_ready(driver.query_stream, one); });
+}
+
+void Session::await(Event event) {
+  host.wait_until([this, event] { return has_passed(event); });
+}
+
+void Session::await_all() {
+  host.wait_until([this] { return is_idle(); });
+}
+
+}  // namespace sennit::cuda

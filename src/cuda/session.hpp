@@ -1,0 +1,73 @@
+// One call's use of a GPU.
+//
+// The GPU is never made to wait for anything: a thread waits on the host, and then gives it work
+// that can run at once. So no order of launches, module loads or frees can deadlock with a call.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cuda/gpu.hpp"
+#include "cuda/host.hpp"
+
+namespace sennit::cuda {
+
+// The point in the caller's stream after which a call may start. Made on the caller's thread. Its
+// destructor does not call the driver.
+class Cue {
+ public:
+  // Throws Cause::invalid_argument if there is no such GPU, or if the stream is capturing a graph.
+  Cue(const char* call, int ordinal, void* stream);
+  Cue(const Cue&) = delete;
+  Cue& operator=(const Cue&) = delete;
+  ~Cue() { gpu.events.give(event); }
+
+  // For users' code, which like this wait cannot be cancelled.
+  void await() const;
+
+  Gpu& gpu;
+  Event event = nullptr;
+};
+
+// Owns what a call borrows, and however the call ends, outlasts all that the GPU does for it.
+class Session {
+ public:
+  // Waits for the cue.
+  Session(Host& host, const Cue& cue);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  // Copies that run in opposite directions need a stream each. All else goes on the first.
+  Stream stream(std::size_t index = 0);
+  Event new_event();
+  // Host memory of Tuning::block_bytes, pinned if the process's budget allows.
+  std::byte* new_block();
+  Region new_scratch(std::size_t bytes);
+
+  void copy(Pointer to, Region from);
+  // These two use any host memory, and wait.
+  void write(Pointer to, ConstBytes from);
+  void read(Bytes to, Pointer from);
+
+  [[nodiscard]] bool has_passed(Event event) const;
+  [[nodiscard]] bool is_idle() const;
+  void await(Event event);
+  void await_all();
+  // The same for a call that has gone wrong: it cannot be cancelled, and gives up after a while.
+  [[nodiscard]] bool drain() const;
+
+  Host& host;
+  Gpu& gpu;
+  const Driver& driver;
+
+ private:
+  Gpu::Current current_;
+  std::vector<Stream> streams_;
+  std::vector<Event> events_;
+  std::vector<std::byte*> pinned_;
+  std::vector<std::unique_ptr<std::byte[]>> pageable_;  // NOLINT(*-c-arrays): left uninitialised
+  std::vector<Pointer> scratch_;
+};
+
+}  // namespace sennit::cuda

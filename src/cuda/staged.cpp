@@ -1,0 +1,133 @@
+#include "cuda/staged.hpp"
+
+#include "base/error.hpp"
+#include "collectives/shares.hpp"
+#include "cuda/tuning.hpp"
+
+namespace sennit::cuda {
+namespace {
+
+// The pieces of one round, in host memory.
+struct Slot {
+  std::vector<ConstBuffer> inputs;
+  std::vector<Buffer> outputs;
+  std::byte* input_block = nullptr;
+  std::byte* output_block = nullptr;
+  Event downloaded = nullptr;
+  Event uploaded = nullptr;
+};
+
+// While the host works on one round, the GPU downloads the next and uploads the one before.
+class Stager {
+ public:
+  Stager(Session& session, const Plan& plan, std::size_t piece)
+      : session_(session), plan_(plan), piece_(piece) {}
+
+  void run(const std::function<void(const Slot&)>& on_host) {
+    const std::size_t rounds = pieces_in(plan_.longest, piece_);
+    download(0);
+    for (std::size_t round = 0; round < rounds; ++round) {
+      if (round + 1 < rounds) download(round + 1);
+      Slot& slot = slots_[round % slots_.size()];
+      if (slot.downloaded != nullptr) session_.await(slot.downloaded);
+      on_host(slot);
+      upload(round);
+    }
+    session_.await_all();
+  }
+
+ private:
+  [[nodiscard]] Buffer place(std::byte* block, std::size_t part, Region piece) const {
+    return {block + (part * piece_), piece.bytes / size_of(plan_.dtype), plan_.dtype};
+  }
+
+  // Also lays out the round's slot, once its last round has left it.
+  void download(std::size_t round) {
+    Slot& slot = slots_[round % slots_.size()];
+    if (round < slots_.size()) furnish(slot);
+    if (round >= slots_.size() && slot.uploaded != nullptr) session_.await(slot.uploaded);
+    for (std::size_t part = 0; part < plan_.outputs.size(); ++part) {
+      slot.outputs[part] = place(slot.output_block, part, piece_of(plan_.outputs[part], round));
+    }
+    for (std::size_t part = 0; part < plan_.inputs.size(); ++part) {
+      const Region piece = piece_of(plan_.inputs[part], round);
+      const Buffer to = place(slot.input_block, part, piece);
+      slot.inputs[part] = to;
+      if (piece.bytes > 0) session_.driver.download(to.data, piece.start, piece.bytes, down());
+    }
+    if (slot.downloaded != nullptr) session_.driver.record_event(slot.downloaded, down());
+  }
+
+  void upload(std::size_t round) {
+    const Slot& slot = slots_[round % slots_.size()];
+    for (std::size_t part = 0; part < plan_.outputs.size(); ++part) {
+      const Region piece = piece_of(plan_.outputs[part], round);
+      if (piece.bytes == 0) continue;
+      session_.driver.upload(piece.start, slot.outputs[part].data, piece.bytes, up());
+    }
+    if (slot.uploaded != nullptr) session_.driver.record_event(slot.uploaded, up());
+  }
+
+  void furnish(Slot& slot) {
+    slot.inputs.resize(plan_.inputs.size());
+    slot.outputs.resize(plan_.outputs.size());
+    if (!slot.inputs.empty()) {
+      slot.input_block = session_.new_block();
+      slot.downloaded = session_.new_event();
+    }
+    if (!slot.outputs.empty()) {
+      const bool shares = is_in_place(plan_.kind) && !slot.inputs.empty();
+      slot.output_block = shares ? slot.input_block : session_.new_block();
+      slot.uploaded = session_.new_event();
+    }
+  }
+
+  [[nodiscard]] Region piece_of(Region whole, std::size_t round) const {
+    return whole.window(round * piece_, piece_);
+  }
+  Stream down() { return session_.stream(0); }
+  Stream up() { return session_.stream(1); }
+
+  Session& session_;
+  const Plan& plan_;
+  std::size_t piece_;
+  std::array<Slot, 3> slots_;
+};
+
+template <class Byte>
+BasicParts<Byte> as_parts(const std::vector<BasicBuffer<Byte>>& buffers, bool is_list) {
+  if (buffers.empty()) return {};
+  return is_list ? BasicParts<Byte>(buffers) : BasicParts<Byte>(buffers.front());
+}
+
+}  // namespace
+
+void stage_collective(Session& session, Team& team, const Plan& plan) {
+  const Kind kind = plan.kind;
+  const int parts = is_in_place(kind) ? 1 : session.host.roster.size();
+  const std::size_t piece = piece_bytes(tuning.block_bytes, parts);
+  if (piece == 0) throw Error(Cause::system, "the group has too many ranks for CUDA memory");
+  Stager(session, plan, piece).run([&](const Slot& slot) {
+    Parts output = as_parts(slot.outputs, has_output_parts(kind));
+    if (is_in_place(kind) && slot.outputs.empty()) {
+      output = Buffer(slot.input_block, slot.inputs.front().count, plan.dtype);
+    }
+    team.run(kind, as_parts(slot.inputs, has_input_parts(kind)), output, plan.root, plan.reduction);
+  });
+}
+
+void stage_send(Session& session, Partner& partner, Region data) {
+  const Plan plan{.kind = Kind::send, .inputs = {data}, .longest = data.bytes};
+  Stager(session, plan, tuning.block_bytes).run([&partner](const Slot& slot) {
+    partner.send(bytes_of(slot.inputs.front()));
+  });
+}
+
+void stage_receive(Session& session, Partner& partner, Region data) {
+  const Plan plan{.kind = Kind::recv, .outputs = {data}, .longest = data.bytes};
+  Stager(session, plan, tuning.block_bytes).run([&partner](const Slot& slot) {
+    partner.receive(bytes_of(slot.outputs.front()));
+  });
+}
+
+}  // namespace sennit::cuda

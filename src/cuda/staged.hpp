@@ -1,0 +1,14 @@
+// The staged path: data goes piece by piece through host memory and the group's own links. It needs
+// no kernel and no unified addressing, so it serves every call on every machine.
+#pragma once
+
+#include "cuda/plan.hpp"
+#include "cuda/session.hpp"
+
+namespace sennit::cuda {
+
+void stage_collective(Session& session, Team& team, const Plan& plan);
+void stage_send(Session& session, Partner& partner, Region data);
+void stage_receive(Session& session, Partner& partner, Region data);
+
+}  // namespace sennit::cuda

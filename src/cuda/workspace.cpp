@@ -1,0 +1,111 @@
+#include "cuda/workspace.hpp"
+
+#include "collectives/shares.hpp"
+#include "cuda/kernels.hpp"
+#include "cuda/tuning.hpp"
+
+namespace sennit::cuda {
+
+std::string Workspaces::connect(Session& session, Team& team) {
+  const Roster& roster = session.host.roster;
+  Descriptor own;
+  std::optional<Letterbox> letterbox;
+  std::string trouble = team.objection(trouble_in([&] {
+    session.gpu.load_kernels();
+    mapping_.emplace(session.gpu, 2 * (tuning.half_bytes + sizeof(double)), roster.size());
+    own = mapping_->create(roster.rank);
+    letterbox.emplace();
+  }));
+  if (!trouble.empty() || !letterbox) return trouble;
+
+  // One descriptor at a time, since a socket may queue as few as ten.
+  const std::vector<Letterbox::Address> addresses = team.gather(letterbox->address);
+  for (int distance = 1; distance < roster.size() && trouble.empty(); ++distance) {
+    const auto& to = addresses[static_cast<std::size_t>(roster.ahead(distance))];
+    trouble = team.objection(trouble_in([&] { Letterbox::post(to, own); }));
+    if (!trouble.empty()) break;
+    trouble = team.objection(
+        trouble_in([&] { mapping_->import(roster.ahead(-distance), letterbox->collect()); }));
+  }
+  return trouble.empty() ? try_out(session, team, addresses) : trouble;
+}
+
+// Every rank sums a word from each workspace, with the kernel. It writes to the second half, so
+// that a rank that goes on to a call, in the first, disturbs nobody.
+std::string Workspaces::try_out(Session& session, Team& team,
+                                std::span<const Letterbox::Address> addresses) {
+  const Roster& roster = session.host.roster;
+  const Mapping& mapping = *mapping_;
+  const Region result{mapping[roster.rank] + tuning.half_bytes, sizeof(std::uint64_t)};
+  std::uint64_t word = addresses[static_cast<std::size_t>(roster.rank)].token;
+  const Bytes bytes = std::as_writable_bytes(std::span(&word, 1));
+  std::string trouble =
+      team.objection(trouble_in([&] { session.write(mapping[roster.rank], bytes); }));
+  if (!trouble.empty()) return trouble;
+  return team.objection(trouble_in([&] {
+    session.gpu.reduce(DType::uint64, Op::sum, {mapping[0], 0, mapping.stride(), roster.size()},
+                       result, session.stream());
+    session.read(bytes, result.start);
+    for (const Letterbox::Address& address : addresses) word -= address.token;
+    if (word != 0) throw Error(Cause::system, "a trial sum across the GPUs came out wrong");
+  }));
+}
+
+void Workspaces::perform(Session& session, Team& team, const Plan& plan) {
+  const Roster& roster = session.host.roster;
+  const auto ranks = static_cast<std::size_t>(roster.size());
+  if (plan.kind != Kind::all_reduce || ranks <= 2 ||
+      plan.longest <= tuning.most_bytes_reduced_by_all) {
+    return exchange(session, team, plan);
+  }
+  // Each rank reduces its own share, then collects everyone else's.
+  const std::size_t share = pieces_in(plan.longest, ranks * kVectorBytes) * kVectorBytes;
+  std::vector<Region> shares;
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
+    shares.push_back(plan.inputs.front().window(rank * share, share));
+  }
+  const std::vector own{shares[static_cast<std::size_t>(roster.rank)]};
+  exchange(session, team,
+           {Kind::reduce_scatter, plan.dtype, plan.reduction, 0, shares, own, false, share});
+  exchange(session, team, {Kind::all_gather, plan.dtype, {}, 0, own, shares, false, share});
+}
+
+// Rounds use the halves by turns, from one call to the next too. A rank comes to a meeting only
+// when its reads of the round before have ended, so after the meeting that half is free again.
+void Workspaces::exchange(Session& session, Team& team, const Plan& plan) {
+  const Mapping& mapping = *mapping_;
+  const int rank = session.host.roster.rank;
+  const int ranks = session.host.roster.size();
+  const bool has_parts = has_input_parts(plan.kind);
+  const std::size_t piece = piece_bytes(tuning.half_bytes, has_parts ? ranks : 1);
+  for (std::size_t offset = 0; offset < plan.longest; offset += piece) {
+    const std::size_t turn = rounds_++ % 2;
+    const std::size_t half = turn * tuning.half_bytes;
+    const std::size_t factor = (2 * tuning.half_bytes) + (turn * sizeof(double));
+    for (std::size_t part = 0; part < plan.inputs.size(); ++part) {
+      session.copy(mapping[rank] + half + (part * piece), plan.inputs[part].window(offset, piece));
+    }
+    if (plan.reduction.op == Op::premul_sum) {
+      session.write(mapping[rank] + factor, std::as_bytes(std::span(&plan.reduction.factor, 1)));
+    }
+    session.await_all();
+    team.barrier();
+
+    const std::size_t place = half + (has_parts ? static_cast<std::size_t>(rank) * piece : 0);
+    for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
+      // Ranks start with different peers, so that they do not all descend on one.
+      const std::size_t part = (i + static_cast<std::size_t>(rank)) % plan.outputs.size();
+      const Region to = plan.outputs[part].window(offset, piece);
+      if (reduces(plan.kind)) {
+        const Operands operands{mapping[0] + place, mapping[0] + factor, mapping.stride(), ranks};
+        session.gpu.reduce(plan.dtype, plan.reduction.op, operands, to, session.stream());
+      } else {
+        const int from = has_output_parts(plan.kind) ? static_cast<int>(part) : plan.root;
+        session.copy(to.start, {mapping[from] + place, to.bytes});
+      }
+    }
+  }
+  session.await_all();
+}
+
+}  // namespace sennit::cuda

@@ -1,0 +1,27 @@
+// The device path: collectives that stay on the GPUs of one host.
+//
+// Each rank copies its input to its own workspace, the ranks meet on the host, and each reads what
+// it needs from the others' workspaces. No rank writes another's memory, and no kernel waits.
+#pragma once
+
+#include "cuda/mapping.hpp"
+#include "cuda/plan.hpp"
+#include "cuda/session.hpp"
+
+namespace sennit::cuda {
+
+class Workspaces {
+ public:
+  // Makes, shares and tries out every rank's workspace. Returns the objection if any rank cannot.
+  std::string connect(Session& session, Team& team);
+  void perform(Session& session, Team& team, const Plan& plan);
+
+ private:
+  std::string try_out(Session& session, Team& team, std::span<const Letterbox::Address> addresses);
+  void exchange(Session& session, Team& team, const Plan& plan);
+
+  std::optional<Mapping> mapping_;  // by rank: two halves, and a PREMUL_SUM factor for each
+  std::size_t rounds_ = 0;
+};
+
+}  // namespace sennit::cuda

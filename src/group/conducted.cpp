@@ -1,0 +1,132 @@
+#include "group/conducted.hpp"
+
+#include "group/member.hpp"
+#include "runtime/thread.hpp"
+
+namespace sennit {
+namespace {
+
+// How often a blocking call's conductor lets the hooks have a turn.
+constexpr Duration kConductorHookPeriod = 20ms;
+
+}  // namespace
+
+Conducted::Conducted(Member& member, Lane lane, const Signature& signature, int device,
+                     const CallOptions& options)
+    : Operation(member, lane, signature, options),
+      Host(member.roster, member.process().settings),
+      cue_(name(signature.kind), device, options.stream) {
+  is_on_gpu = true;
+}
+
+Work Conducted::make(std::unique_ptr<Conducted> call) {
+  Member& member = call->member;
+  {
+    const Engine::Turn turn(member.engine());
+    member.uses_cuda_.store(true, std::memory_order_relaxed);
+    if (call->background) return member.post(std::move(call));
+    call->waiting_thread = this_thread();
+    member.submit(*call);
+  }
+  call->next_hook_ = Clock::now() + kConductorHookPeriod;
+  call->conduct();
+  if (call->interruption_) std::rethrow_exception(call->interruption_);
+  return Member::outcome_of(*call);
+}
+
+void Conducted::end_step() {
+  need_driver(false);
+  step_has_ended_.store(true, std::memory_order_relaxed);
+  if (std::exchange(has_conductor, true)) return;
+  if (!member.cuda_) member.cuda_ = std::make_shared<CudaState>();
+  if (background) run_on_helper([this, owner = background->owner] { conduct(); });
+}
+
+void Conducted::stop() {
+  is_over_.store(true, std::memory_order_relaxed);
+  step_has_ended_.store(true, std::memory_order_relaxed);
+  need_driver(true);
+  member.engine().unschedule(*this);
+  member.gpu_call_ended_.notify_all();
+}
+
+// Between steps the links have nothing to do for the call, so no thread is woken to drive them.
+void Conducted::need_driver(bool needed) {
+  if (std::exchange(needs_driver_, needed) == needed) return;
+  needed ? member.engine().call_began() : member.engine().call_ended();
+}
+
+void Conducted::conduct() {
+  std::optional<Error> mishap;
+  try {
+    await_step();
+    std::shared_ptr<CudaState> state;
+    step([&] {
+      state = member.cuda_;
+      end_step();
+    });
+    cuda::Session session(*this, cue_);
+    perform(*state, session);
+  } catch (const cuda::Cancelled&) {  // NOLINT(bugprone-empty-catch): `error` says why
+  } catch (const std::exception& thrown) {
+    mishap = Failure::of(thrown).error();
+  }
+  const Engine::Turn turn(member.engine());
+  if (!has_conductor) return;  // it ended before its turn
+  if (mishap && !error) member.fail_because(*mishap);
+  member.finish(*this, error);
+}
+
+void Conducted::step(const std::function<void()>& begin) {
+  {
+    const Engine::Turn turn(member.engine());
+    if (is_over_.load(std::memory_order_relaxed)) throw cuda::Cancelled();
+    step_has_ended_.store(false, std::memory_order_relaxed);
+    need_driver(true);
+    ++transfers.moves;
+    try {
+      begin();
+    } catch (const std::exception& thrown) {
+      member.fail_because(thrown);
+    }
+    member.engine().drive(step_has_ended_, kConductorHookPeriod);
+  }
+  await_step();
+}
+
+void Conducted::await_step() {
+  while (!step_has_ended_.load(std::memory_order_relaxed)) {
+    check();
+    const Engine::Turn turn(member.engine());
+    member.engine().drive(step_has_ended_, kConductorHookPeriod, !has_conductor);
+  }
+  // Whichever thread ended the step has finished with its buffers once the lock is free.
+  {
+    const Engine::Turn turn(member.engine());
+  }
+  check();
+}
+
+void Conducted::check() {
+  if (!background && Clock::now() >= next_hook_) call_hooks();
+  if (is_over_.load(std::memory_order_relaxed)) throw cuda::Cancelled();
+}
+
+void Conducted::call_hooks() {
+  const WaitHooks& hooks = member.hooks_;
+  try {
+    if (!std::exchange(knows_site_, true) && hooks.call_site != nullptr) {
+      std::string found = hooks.call_site();
+      const Engine::Turn turn(member.engine());
+      site = std::move(found);
+    }
+    if (hooks.check_interrupt != nullptr) hooks.check_interrupt();
+  } catch (...) {
+    interruption_ = std::current_exception();
+    const Engine::Turn turn(member.engine());
+    if (!is_over_.load(std::memory_order_relaxed)) member.interrupt(*this);
+  }
+  next_hook_ = Clock::now() + kConductorHookPeriod;
+}
+
+}  // namespace sennit

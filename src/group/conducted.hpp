@@ -1,0 +1,59 @@
+// A call on CUDA memory, as one Operation that a thread conducts from outside the lock.
+//
+// The driver may block, and the watch needs the lock, so the two never meet. The conductor is the
+// caller if the call is blocking, and otherwise a helper. It takes the lock only for steps on host
+// memory, which run like any other call's, and it alone ends the call, once the GPU has let go.
+#pragma once
+
+#include "cuda/courier.hpp"
+#include "cuda/paths.hpp"
+#include "group/operation.hpp"
+
+namespace sennit {
+
+// What a member keeps from one CUDA call to the next. Never destroy it under the lock.
+struct CudaState {
+  cuda::Paths paths;
+  cuda::Courier courier;
+};
+
+class Conducted : public Operation, protected cuda::Host {
+ public:
+  // Submits the call, and conducts it too if it is blocking. Call it without the lock.
+  static Work make(std::unique_ptr<Conducted> call);
+
+  void stop() override;
+  [[nodiscard]] bool is_long() const override { return true; }
+
+ protected:
+  Conducted(Member& member, Lane lane, const Signature& signature, int device,
+            const CallOptions& options);
+
+  // The whole of the call's work with the GPU, on the conductor's thread.
+  virtual void perform(CudaState& state, cuda::Session& session) = 0;
+
+  // Runs `begin` under the lock, and drives the links until it or resume() calls end_step().
+  void step(const std::function<void()>& begin);
+  // Needs the lock. The first step is the wait for the call's turn, so its end starts the
+  // conductor.
+  void end_step();
+
+ private:
+  void conduct();
+  void await_step();
+  void check() override;
+  void call_hooks();
+  void need_driver(bool needed);
+
+  cuda::Cue cue_;
+  bool needs_driver_ = true;
+  // Both are set under the lock. Seeing `is_over_` without it proves nothing else.
+  std::atomic<bool> step_has_ended_ = false;
+  std::atomic<bool> is_over_ = false;
+  // Only the conductor uses these.
+  Instant next_hook_ = Instant::max();
+  bool knows_site_ = false;
+  std::exception_ptr interruption_;
+};
+
+}  // namespace sennit

@@ -1,0 +1,245 @@
+// The host's side of CUDA collectives, sends and receives.
+#include "group/cuda_calls.hpp"
+
+#include "group/conducted.hpp"
+#include "group/member.hpp"
+#include "group/perform.hpp"
+#include "watch/disagreement.hpp"
+
+namespace sennit {
+namespace {
+
+cuda::Region region_of(ConstBytes bytes) {
+  return {reinterpret_cast<cuda::Pointer>(bytes.data()), bytes.size()};
+}
+
+template <class Byte>
+std::vector<cuda::Region> regions_of(const BasicParts<Byte>& side, bool has_parts, int ranks) {
+  if (!has_parts) return {region_of(bytes_of(side.whole))};
+  const BasicShares<Byte> shares = shares_of(side, ranks);
+  std::vector<cuda::Region> regions(static_cast<std::size_t>(ranks));
+  for (int rank = 0; cuda::Region& region : regions) region = region_of(shares[rank++]);
+  return regions;
+}
+
+cuda::Plan plan_of(const Request& request, const Roster& roster) {
+  const Kind kind = request.signature.kind;
+  const int root = request.signature.root;
+  cuda::Plan plan{kind, request.signature.dtype, request.reduction, root};
+  plan.overlaps = request.overlaps;
+  const bool is_from_root = kind == Kind::broadcast || kind == Kind::scatter;
+  const bool is_to_root = kind == Kind::reduce || kind == Kind::gather;
+  if (!is_from_root || roster.rank == root) {
+    plan.inputs = is_in_place(kind)
+                      ? regions_of(request.output, false, 1)
+                      : regions_of(request.input, has_input_parts(kind), roster.size());
+  }
+  if (kind == Kind::broadcast ? roster.rank != root : !is_to_root || roster.rank == root) {
+    plan.outputs = regions_of(request.output, has_output_parts(kind), roster.size());
+  }
+  // A kernel's misaligned write would end the context, and the user's work with it.
+  const std::size_t scalar = size_of(plan.dtype) / (plan.dtype >= DType::complex32 ? 2 : 1);
+  for (const auto* side : {&plan.inputs, &plan.outputs}) {
+    for (const cuda::Region region : *side) {
+      if (!reduces(kind) || region.bytes == 0 || region.start % scalar == 0) continue;
+      refuse(name(kind), ": a CUDA buffer is not aligned to its elements");
+    }
+  }
+  return plan;
+}
+
+class CudaCollective final : public Conducted, cuda::Team {
+ public:
+  CudaCollective(Member& member, const Request& request, const CallOptions& options)
+      : Conducted(member, Lane::cuda, request.signature, request.device, options),
+        Team(static_cast<Host&>(*this)),
+        plan_(plan_of(request, member.roster)) {}
+
+  void start() override { end_step(); }
+  void resume() override {
+    if (call_ && !transfers.mismatch) call_->resume();
+    if (call_) follow_task();
+  }
+  void stop() override {
+    drop_task();
+    Conducted::stop();
+  }
+
+ private:
+  void perform(CudaState& state, cuda::Session& session) override {
+    state.paths.perform(session, *this, std::move(plan_));
+  }
+
+  void run(Kind kind, const ConstParts& input, const Parts& output, int root,
+           Reduction reduction) override {
+    const Request request(roster, kind, input, output, root, reduction);
+    step([&] {
+      call_.emplace(member.layout(), member.mailbox, lane, member.workspace(lane), transfers);
+      call_->sign(record.hash);
+      task_ = sennit::perform(*call_, request);
+      follow_task();
+    });
+  }
+
+  void follow_task() {
+    if (!has_succeeded(task_)) return;
+    drop_task();
+    end_step();
+  }
+  void drop_task() {
+    task_ = {};
+    call_.reset();
+  }
+
+  void misfit(int sender, std::size_t sent, std::size_t expected) override {
+    step([&] {
+      transfers.mismatch = {sender, record.hash + expected, expected, record.hash + sent};
+      report_mismatch();
+    });
+    throw cuda::Cancelled();
+  }
+
+  [[nodiscard]] Duration time_limit() const override { return timeout; }
+
+  [[nodiscard]] std::string interface() const override {
+    const Engine::Turn turn(member.engine());
+    const Contact& self = roster[roster.rank].contact;
+    for (const Card& card : roster.cards) {
+      const Wire* wire = member.process().connector().wire(card.contact.id);
+      if (wire == nullptr || !wire->is_tcp() || card.contact.network == self.network) continue;
+      const Ip own = SocketAddress::local_end(wire->socket().get()).ip();
+      const auto address = std::ranges::find(self.addresses, own, &Address::ip);
+      if (address != self.addresses.end()) return address->interface;
+    }
+    return {};
+  }
+
+  cuda::Plan plan_;
+  std::optional<Call> call_;
+  Task task_;
+};
+
+// What is matched in the usual way, and so keeps its place among other messages, is a heading. That
+// names two tags beyond the users', one for each direction, on which the rest follows. No thread
+// is spent on a call that has yet to find its partner.
+class CudaMessage final : public Conducted, cuda::Partner {
+ public:
+  CudaMessage(Member& member, Kind kind, const Buffer& data, int rank, std::int64_t tag,
+              const CallOptions& options)
+      : Conducted(member, Lane::envelopes,
+                  Message::signature_of(member.roster, kind, data, rank, tag), data.device,
+                  options),
+        data_(data),
+        is_send_(kind == Kind::send),
+        opening_(transfers, std::as_writable_bytes(std::span(&heading_, 1)), rank, tag) {
+    opening_.on_device = true;
+    envelope = &opening_;
+  }
+
+  void start() override {
+    Matcher& matcher = member.mailbox.matcher();
+    if (is_send_) {
+      heading_ = {data_.bytes(), static_cast<std::uint64_t>(data_.dtype), member.new_cuda_send()};
+      matcher.send(opening_);
+      if (!cuda::Courier::needs_welcome(data_.bytes())) return resume();
+      post(Kind::recv, std::as_writable_bytes(std::span(&welcome_, 1)));
+    } else {
+      matcher.receive(opening_);
+      resume();
+    }
+  }
+
+  void resume() override {
+    if (opening_.misfit || (piece_ && piece_->misfit)) return refuse_message(opening_.misfit);
+    if (transfers.receiving > 0) return transfers.wake_when(transfers.receiving, 0);
+    if (transfers.sending > 0) return transfers.wake_when(transfers.sending, 0);
+    if (heading_.bytes != data_.bytes() ||
+        heading_.dtype != static_cast<std::uint64_t>(data_.dtype)) {
+      return refuse_message({{static_cast<DType>(heading_.dtype), heading_.bytes, true}});
+    }
+    source = opening_.rank;
+    end_step();
+  }
+
+ private:
+  struct Heading {
+    std::uint64_t bytes = 0;
+    std::uint64_t dtype = 0;
+    std::uint64_t serial = 0;  // among its sender's
+  };
+
+  void perform(CudaState& state, cuda::Session& session) override {
+    const cuda::Region region = region_of(bytes_of(data_));
+    is_send_ ? state.courier.send(session, *this, region, welcome_)
+             : state.courier.receive(session, *this, region);
+  }
+
+  [[nodiscard]] int rank() const override { return opening_.rank; }
+  void send(ConstBytes bytes) override {
+    // NOLINTNEXTLINE(*-const-cast): an Envelope serves both ways, and a send only reads.
+    step([&] { post(Kind::send, {const_cast<std::byte*>(bytes.data()), bytes.size()}); });
+  }
+  void receive(Bytes bytes) override {
+    step([&] { post(Kind::recv, bytes); });
+  }
+
+  void post(Kind kind, Bytes bytes) {
+    const bool goes_back = (kind == Kind::send) != is_send_;
+    const auto serial = static_cast<std::int64_t>(heading_.serial % kTagLimit);
+    Envelope& piece =
+        piece_.emplace(transfers, bytes, rank(), kTagLimit + (2 * serial) + (goes_back ? 1 : 0));
+    Matcher& matcher = member.mailbox.matcher();
+    kind == Kind::send ? matcher.send(piece) : matcher.receive(piece);
+    resume();
+  }
+
+  // Without a `sent` that makes sense, the two ranks do not speak the same protocol.
+  void refuse_message(const std::optional<Envelope::Contents>& sent) {
+    if (sent && sent->dtype <= last_of(sent->dtype)) {
+      opening_.data = data_;
+      opening_.misfit = sent;
+      if (auto failure = find_misfit(member, *this)) return member.watch().fail(member, *failure);
+    }
+    member.fail_because(Error(Cause::incompatible, "a CUDA message is malformed"));
+  }
+
+  Buffer data_;
+  bool is_send_;
+  Heading heading_;
+  Envelope opening_;
+  cuda::Courier::Welcome welcome_;
+  std::optional<Envelope> piece_;
+};
+
+// A call that is merely wrong leaves the group usable. If the driver fails, all ranks must hear.
+template <class Type, class... Arguments>
+std::unique_ptr<Type> prepare(Member& member, Arguments&&... arguments) {
+  try {
+    return std::make_unique<Type>(std::forward<Arguments>(arguments)...);
+  } catch (const Error& error) {
+    if (error.cause() == Cause::invalid_argument) throw;
+    member.fail_and_throw(error);
+  }
+}
+
+}  // namespace
+
+Work cuda_collective(Member& member, const Request& request, const CallOptions& options) {
+  return Conducted::make(prepare<CudaCollective>(member, member, request, options));
+}
+
+Work cuda_message(Member& member, Kind kind, const Buffer& data, int rank, std::int64_t tag,
+                  const CallOptions& options) {
+  return Conducted::make(prepare<CudaMessage>(member, member, kind, data, rank, tag, options));
+}
+
+Work cuda_enqueue(Member& member, std::function<void()> body, int device, void* stream) {
+  const std::shared_ptr cue = prepare<cuda::Cue>(member, "a collective", device, stream);
+  auto after_cue = [cue, body = std::move(body)] {
+    cue->await();
+    body();
+  };
+  return member.enqueue(std::move(after_cue), Lane::cuda);
+}
+
+}  // namespace sennit
