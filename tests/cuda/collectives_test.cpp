@@ -1,0 +1,213 @@
+// On every path, each collective leaves a GPU's memory exactly as it leaves the host's.
+#include "base/codec.hpp"
+#include "cuda/harness.hpp"
+#include "cuda/tuning.hpp"
+
+namespace sennit::test {
+namespace {
+
+// One part for each rank, with gaps between them.
+template <class Part>
+std::vector<Part> spread(Buffer arena, int ranks, const std::function<std::size_t(int)>& count_of) {
+  std::vector<Part> parts;
+  for (std::size_t next = 1; std::ssize(parts) < ranks; next += parts.back().count + 1) {
+    parts.push_back(arena.slice(next, count_of(static_cast<int>(parts.size()))));
+  }
+  return parts;
+}
+
+// The arena has room for two sides, and its elements are off the alignment of a vector.
+struct Sides {
+  Sides(const Group& group, Buffer arena, std::size_t count)
+      : rank(group.rank()),
+        ranks(group.size()),
+        count(count),
+        first(arena.slice(0, arena.count / 2)),
+        second(arena.slice(arena.count / 2, arena.count / 2)) {}
+
+  static std::size_t arena_count(int ranks, std::size_t count) {
+    return 2 * static_cast<std::size_t>(ranks + 1) * (count + 2);
+  }
+  [[nodiscard]] Buffer one(Buffer side, int index = 0) const {
+    return side.slice(1 + (static_cast<std::size_t>(index) * count), count);
+  }
+  [[nodiscard]] Buffer all(Buffer side) const {
+    return side.slice(1, count * static_cast<std::size_t>(ranks));
+  }
+  // One in three is empty.
+  [[nodiscard]] std::size_t uneven(int key) const { return count * ((key + 2U) % 3) / 2; }
+  template <class Part>
+  [[nodiscard]] std::vector<Part> uneven_parts(Buffer side, int scale = 1, int offset = 0) const {
+    return spread<Part>(side, ranks,
+                        [=, this](int part) { return uneven((scale * part) + offset); });
+  }
+  template <class Part>
+  [[nodiscard]] std::vector<Part> even_parts(Buffer side) const {
+    return spread<Part>(side, ranks, [this](int /*part*/) { return count; });
+  }
+
+  int rank;
+  int ranks;
+  std::size_t count;
+  Buffer first;
+  Buffer second;
+};
+
+constexpr int kForms = 18;
+
+// Makes a call of one of the forms.
+Work make_call(int form, Group& group, const Sides& at, Reduction how, const CallOptions& options) {
+  const Buffer in = at.first;
+  const Buffer out = at.second;
+  const int last = at.ranks - 1;
+  const Buffer own_uneven = out.slice(1, at.uneven(at.rank));
+  switch (form) {
+      // clang-format off
+    case 0:  return group.all_reduce(at.one(in), how, options);
+    case 1:  return group.reduce(at.one(in), last, how, options);
+    case 2:  return group.reduce_scatter(at.all(in), at.one(out), how, options);
+    case 3:  return group.reduce_scatter(at.all(in), at.one(in, at.rank), how, options);
+    case 4:  return group.reduce_scatter(at.all(in), at.one(in, last - at.rank), how, options);
+    case 5:  return group.reduce_scatter(at.uneven_parts<ConstBuffer>(in), own_uneven, how, options);
+    case 6:  return group.broadcast(at.one(in), last / 2, options);
+    case 7:  return group.all_gather(at.one(in), at.all(out), options);
+    case 8:  return group.all_gather(at.one(out, at.rank), at.all(out), options);
+    case 9:  return group.all_gather(out.slice(2, at.count), at.all(out), options);
+    case 10: return group.all_gather(own_uneven, at.uneven_parts<Buffer>(in), options);
+    case 11: return group.gather(at.one(in), at.all(out), last, options);
+    case 12: return group.scatter(at.even_parts<ConstBuffer>(in), at.one(out), last / 2, options);
+    case 13: return group.all_to_all(at.all(in), at.all(out), options);
+    case 14: return group.all_to_all(at.all(in), at.all(in), options);
+    case 15: return group.all_to_all(at.uneven_parts<ConstBuffer>(in, 2, at.rank),
+                                     at.uneven_parts<Buffer>(out, 1, 2 * at.rank), options);
+    // One rank passes a list where the others pass a whole.
+    case 16: return at.rank == 0
+                 ? group.all_gather(at.one(in), at.even_parts<Buffer>(out), options)
+                 : group.all_gather(at.one(in), at.all(out), options);
+    default: return at.rank == last
+                 ? group.reduce_scatter(at.even_parts<ConstBuffer>(in), at.one(out), how, options)
+                 : group.reduce_scatter(at.all(in), at.one(out), how, options);
+      // clang-format on
+  }
+}
+
+void compare(Group& group, Device& device, int form, DType dtype, Op op, std::size_t count) {
+  const auto seed = static_cast<std::uint64_t>((group.rank() * kForms) + form);
+  const Reduction reduction(op, 0.3 + group.rank());
+  Data on_host = random_elements(dtype, Sides::arena_count(group.size(), count), seed);
+  const Buffer arena = device.upload(on_host, dtype);
+  const bool is_async = (seed + count + static_cast<std::size_t>(group.rank())) % 2 == 0;
+  make_call(form, group, {group, arena, count}, reduction, is_async ? device.later() : device.now())
+      .wait();
+  const Data on_device = device.download(arena);
+  make_call(form, group, {group, {on_host.data(), arena.count, dtype}, count}, reduction, {});
+  expect(same_bits(dtype, on_device, on_host),
+         concat("form ", form, " on rank ", group.rank(), ", ", name(dtype), '[', count, "], ",
+                name(op)));
+  device.free_all();
+}
+
+// Sums of integers are the same in any order, which NCCL needs.
+void every_form(const Ranks& ranks, const std::vector<std::size_t>& counts) {
+  ranks.run([&](Group& group, Device& device) {
+    for (const std::size_t count : counts) {
+      for (int form = 0; form < kForms; ++form) {
+        compare(group, device, form, DType::int32, Op::sum, count);
+      }
+    }
+  });
+}
+
+void every_type(const Ranks& ranks) {
+  ranks.run([&](Group& group, Device& device) {
+    for (int number = 0; number <= static_cast<int>(last_of(DType{})); ++number) {
+      const auto dtype = static_cast<DType>(number);
+      compare(group, device, 6 + (number % 10), dtype, Op::sum, 37);
+      for (int op = 0; op <= static_cast<int>(last_of(Op{})); ++op) {
+        if (!can_reduce(dtype, static_cast<Op>(op))) continue;
+        compare(group, device, (number + op) % 3, dtype, static_cast<Op>(op), 37);
+      }
+    }
+    // Over several rounds.
+    compare(group, device, 0, DType::bfloat16, Op::premul_sum, 60'001);
+    compare(group, device, 0, DType::complex128, Op::avg, 7001);
+  });
+}
+
+struct Setting {
+  const char* name;
+  Ranks ranks;
+  const char* path;  // as the log names it
+  const char* options = "";
+};
+
+void add_collectives(std::vector<Case>& cases) {
+  constexpr const char* kStaged = "use the staged path";
+  constexpr const char* kDevice = "use the device path";
+  constexpr const char* kNccl = "use NCCL";
+  const std::vector<Setting> settings{
+      {"staged", {{0, 0, 0}, "staged"}, kStaged},
+      {"staged_two_hosts", {.gpus = {0, 0, 0, 0}, .hosts = 2}, kStaged},
+      {"staged_not_unified", {{0, 1}}, kStaged, "unified=0 one_queue=1"},
+      {"staged_not_pinned", {{0, 0}, "staged"}, kStaged, "pinning=0"},
+      {"device", {{0, 0, 0}}, kDevice},
+      {"device_processes", {.gpus = {0, 0}, .are_processes = true}, kDevice},
+      {"device_peers", {{0, 1, 0, 1}}, kDevice},
+      {"device_one_queue", {{0, 1, 2, 3, 4}}, kDevice, "one_queue=1 nccl_version=21304"},
+      {"nccl", {{0, 1}}, kNccl},
+      {"nccl_two_hosts", {.gpus = {0, 1, 2, 3}, .hosts = 2}, kNccl, "one_queue=1"},
+  };
+  for (const Setting& setting : settings) {
+    const auto add = [&](const char* what, Runs where, const std::function<void()>& body) {
+      cases.push_back({concat(setting.name, '/', what), where,
+                       std::ranges::max(setting.ranks.gpus) + 1, setting.options, [=] {
+                         body();
+                         expect(times_logged(setting.path) == 1, setting.path);
+                         expect(times_logged("warn") == 0);
+                       }});
+    };
+    const Runs where = *setting.options != 0 ? Runs::on_test_driver : Runs::anywhere;
+    add("forms", where, [ranks = setting.ranks] {
+      every_form(ranks, ranks.gpus.size() > 3 ? std::vector<std::size_t>{6001}
+                                              : std::vector<std::size_t>{0, 5, 30'011});
+    });
+    if (std::string_view(setting.name).find('_') != std::string_view::npos) continue;
+    add("types", where, [ranks = setting.ranks] { every_type(ranks); });
+    add("full_size", Runs::on_real_driver, [ranks = setting.ranks] {
+      if (is_real()) cuda::tuning = {};
+      const std::size_t count = (2 * cuda::tuning.half_bytes / sizeof(std::int32_t)) + 1001;
+      ranks.run([count](Group& group, Device& device) {
+        expect_right_sum(group, device, count);
+        for (const int form : {2, 7, 15})
+          compare(group, device, form, DType::int32, Op::sum, count / 16);
+      });
+    });
+  }
+}
+
+void alone() {
+  every_form({{0}}, {0, 30'011});
+  every_type({{0}});
+}
+
+// The two ranks pass for two hosts, which is the only way to run NCCL there.
+void nccl_on_one_gpu() {
+  const Ranks ranks{.gpus = {0, 0},
+                    .hosts = 2,
+                    .environment = {{"NCCL_IB_DISABLE", "1"}, {"NCCL_NVLS_ENABLE", "0"}}};
+  every_form(ranks, {0, 5, 30'011});
+  every_type(ranks);
+  expect(times_logged("use NCCL") == 2);
+}
+
+const Cases kCollectives(add_collectives);
+const Cases kOtherSizes{
+    {.name = "alone/everything", .body = alone},
+    {.name = "device/four_ranks",
+     .where = Runs::on_real_driver,
+     .body = [] { every_form({{0, 0, 0, 0}}, {100'003}); }},
+    {.name = "nccl/one_gpu", .where = Runs::on_real_driver, .body = nccl_on_one_gpu},
+};
+
+}  // namespace
+}  // namespace sennit::test

@@ -1,0 +1,160 @@
+// What Sennit assumes of a driver. If one of these fails on a real one, the test driver is wrong
+// too.
+#include <fstream>
+#include <thread>
+
+#include "cuda/harness.hpp"
+#include "cuda/mapping.hpp"
+#include "cuda/survey.hpp"
+
+namespace sennit::test {
+namespace {
+
+using cuda::Gpu;
+using cuda::kNotReady;
+using cuda::kSuccess;
+
+const std::vector<std::uint64_t> kWords{3, 1, 4, 1, 5, 9, 2, 6};
+constexpr std::size_t kWordBytes = 64;
+
+Buffer words_at(cuda::Pointer start) {
+  return {reinterpret_cast<void*>(start), kWords.size(), DType::uint64, 0};  // NOLINT(*-int-to-ptr)
+}
+
+void names_its_gpus() {
+  const cuda::Survey found = cuda::survey(Settings::from(process_environment()));
+  expect(found.driver.starts_with("CUDA 1"), found.driver);
+  expect(!found.gpus.empty() && found.gpus[0].find(", GPU-") != std::string::npos);
+  const Gpu& gpu = Gpu::open(0);
+  expect(gpu.identity.uuid != cuda::Uuid{} && cuda::uuid_text(gpu.identity.uuid).size() == 40);
+  int device = 0;
+  expect(gpu.driver.device.unchecked(&device, 1000) != kSuccess);
+  expect_error(Cause::system, {"cuDeviceGet failed", "CUDA_ERROR_"},
+               [&] { gpu.driver.device(&device, 1000); });
+}
+
+// The probe's helper is given its GPUs in this way.
+void finds_a_gpu_by_uuid() {
+  const std::string file = case_folder() + "/uuid";
+  expect_success(
+      start_child([&] { std::ofstream(file) << cuda::uuid_text(Gpu::open(0).identity.uuid); }));
+  std::string uuid;
+  std::ifstream(file) >> uuid;
+  setenv("CUDA_VISIBLE_DEVICES", uuid.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+  expect(cuda::uuid_text(Gpu::open(0).identity.uuid) == uuid);
+}
+
+void contexts_are_a_stack_of_each_thread() {
+  Gpu& gpu = Gpu::open(0);
+  const auto has_context = [&gpu] {
+    cuda::Event event = nullptr;
+    return gpu.driver.create_event.unchecked(&event, cuda::kEventDisableTiming) == kSuccess;
+  };
+  expect(!has_context());
+  {
+    const Gpu::Current outer(gpu);
+    {
+      const Gpu::Current inner(gpu);
+    }
+    expect(has_context());
+    std::thread([&] { expect(!has_context()); }).join();
+  }
+  expect(!has_context());
+}
+
+void events_and_streams_are_polled_from_any_thread() {
+  Device device(0);
+  const Gpu::Current current(device.gpu);
+  const cuda::Driver& driver = device.gpu.driver;
+  cuda::Event event = device.gpu.take_event();
+  expect(driver.query_event.unchecked(event) == kSuccess, "an event that was never recorded");
+  {
+    const Gate gate(device);
+    driver.record_event(event, device.stream);
+    std::thread([&] {
+      const Gpu::Current there(device.gpu);
+      expect(driver.query_event.unchecked(event) == kNotReady);
+      expect(driver.query_stream.unchecked(device.stream) == kNotReady);
+    }).join();
+  }
+  expect(driver.query_event.unchecked(event) == kSuccess);
+}
+
+void pinned_memory_is_used_when_the_copy_runs() {
+  Device device(0);
+  const Buffer data = device.upload(std::vector<std::uint64_t>(kWords.size()));
+  const Gpu::Current current(device.gpu);
+  const cuda::Driver& driver = device.gpu.driver;
+  void* block = nullptr;
+  driver.allocate_pinned(&block, 2 * kWordBytes, cuda::kHostAllocPortable);
+  const std::span pinned(static_cast<std::uint64_t*>(block), 2 * kWords.size());
+  std::ranges::fill(pinned, 0);
+  {
+    const Gate gate(device);
+    driver.upload(pointer_of(data), block, kWordBytes, device.stream);
+    driver.download(&pinned[kWords.size()], pointer_of(data), kWordBytes, device.stream);
+    std::ranges::copy(kWords, pinned.begin());
+  }
+  expect(std::ranges::equal(pinned.last(kWords.size()), kWords));
+}
+
+void other_memory_is_read_at_once_and_copies_keep_their_order() {
+  Device device(0);
+  std::vector<std::uint64_t> words = kWords;
+  const Buffer first = device.upload(words);
+  std::ranges::fill(words, 0);
+  const Buffer second = device.upload(words);
+  device.copy(second, first);
+  device.finish(device.stream);
+  expect(device.holds(second, kWords));
+}
+
+void capture_is_visible() {
+  Device device(0);
+  const auto is_capturing = [&device](cuda::Stream stream) {
+    int status = -1;
+    const Gpu::Current current(device.gpu);
+    device.gpu.driver.is_capturing(stream, &status);
+    return status != cuda::kCaptureNone;
+  };
+  expect(!is_capturing(device.stream));
+  device.call("cuStreamBeginCapture_v2", device.stream, 0);
+  expect(is_capturing(device.stream) && !is_capturing(nullptr));
+  void* graph = nullptr;
+  device.call("cuStreamEndCapture", device.stream, &graph);
+  expect(!is_capturing(device.stream));
+}
+
+void a_descriptor_keeps_memory_alive() {
+  Device device(0);
+  expect(device.gpu.can_share, "the GPU cannot share its memory, so it has only the staged path");
+  const Gpu::Current current(device.gpu);
+  cuda::Letterbox letterbox;
+  {
+    cuda::Mapping own(device.gpu, kWordBytes, 2);
+    const Descriptor descriptor = own.create(1);
+    cuda::Letterbox::post({letterbox.address.name, 0}, cuda::Mapping(device.gpu, 1, 1).create(0));
+    cuda::Letterbox::post(letterbox.address, descriptor);
+    device.copy(words_at(own[1]), device.upload(kWords));
+    device.finish(device.stream);
+  }
+  cuda::Mapping other(device.gpu, kWordBytes, 3);
+  other.import(2, letterbox.collect());
+  expect(device.holds(words_at(other[2]), kWords));
+  expect_error(Cause::system, {"take a descriptor"}, [&] { letterbox.collect(); });
+}
+
+const Cases kConformance{
+    {.name = "driver/names_its_gpus", .body = names_its_gpus},
+    {.name = "driver/finds_a_gpu_by_uuid", .body = finds_a_gpu_by_uuid},
+    {.name = "driver/contexts", .body = contexts_are_a_stack_of_each_thread},
+    {.name = "driver/polling", .body = events_and_streams_are_polled_from_any_thread},
+    {.name = "driver/pinned_memory", .body = pinned_memory_is_used_when_the_copy_runs},
+    {.name = "driver/other_memory",
+     .body = other_memory_is_read_at_once_and_copies_keep_their_order},
+    {.name = "driver/capture", .body = capture_is_visible},
+    {.name = "driver/sharing", .body = a_descriptor_keeps_memory_alive},
+};
+
+}  // namespace
+}  // namespace sennit::test
