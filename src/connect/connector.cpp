@@ -112,10 +112,11 @@ const DialFailure* Connector::failure(ProcessId peer, Purpose purpose) const {
   return entry == failures_.end() ? nullptr : &entry->second.first;
 }
 
-std::optional<DialFailure> Connector::failure_so_far(ProcessId peer, Purpose purpose) const {
+std::optional<DialFailure> Connector::failure_so_far(ProcessId peer, Purpose purpose,
+                                                     Duration at_least) const {
   if (const DialFailure* known = failure(peer, purpose)) return *known;
   const auto entry = dials_.find({peer, purpose});
-  if (entry == dials_.end()) return std::nullopt;
+  if (entry == dials_.end() || Clock::now() - entry->second->began < at_least) return std::nullopt;
   return DialFailure::of(entry->second->peer, self_, entry->second->attempts);
 }
 

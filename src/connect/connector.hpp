@@ -46,8 +46,9 @@ class Connector {
   void dial(const Contact& peer, Purpose purpose);
   // Null unless the last round failed, and nothing has connected since.
   [[nodiscard]] const DialFailure* failure(ProcessId peer, Purpose purpose) const;
-  // The same, but a round that is under way counts as if it ended now.
-  [[nodiscard]] std::optional<DialFailure> failure_so_far(ProcessId peer, Purpose purpose) const;
+  // The same, but a round that has been under way for `at_least` counts as if it ended now.
+  [[nodiscard]] std::optional<DialFailure> failure_so_far(ProcessId peer, Purpose purpose,
+                                                          Duration at_least = {}) const;
 
   // Null if there is none.
   [[nodiscard]] const Wire* wire(ProcessId peer) const;

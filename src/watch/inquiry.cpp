@@ -180,8 +180,8 @@ std::optional<Failure> Inquiry::examine(Subject& subject, Pending& call, Instant
     if (auto failure = check_link(subject, call, rank)) return failure;
     if (!probe_is_due || !probed_.emplace(rank, call.lane).second) continue;
     watch_.probe(subject, rank, call.lane);
-    if (!takes_any(call) && stuck > 2 * kSettleTime &&
-        subject.mailbox.board().link_to(peer.id) == nullptr) {
+    const bool lacks_link = !takes_any(call) && subject.mailbox.board().link_to(peer.id) == nullptr;
+    if (stuck > 2 * kSettleTime && (lacks_link || watch_.connector().wire(peer.id) == nullptr)) {
       watch_.call_for_link(peer);
     }
   }
@@ -243,7 +243,7 @@ std::optional<Failure> Inquiry::check_link(Subject& subject, const Pending& call
   }
   if (stuck < limit) return std::nullopt;
   for (const Purpose purpose : {Purpose::data, Purpose::watch}) {
-    const auto failure = connector.failure_so_far(peer.id, purpose);
+    const auto failure = connector.failure_so_far(peer.id, purpose, limit);
     // A refusal, from a process that has no wire to show that it lives, is for the census to judge.
     if (failure && !failure->host_answered && (!failure->process_gone || wire != nullptr)) {
       return unreachable("cannot be reached", failure->report);

@@ -109,8 +109,9 @@ class Subject {
   std::map<int, Record> last_probed;    // the latest call that each rank has told of
   std::map<int, Instant> broken_links;  // when each was first found closed
   std::optional<Suspicion> suspicion;
-  CallNumbers seen{};       // calls started, at the last tick
-  CallNumbers announced{};  // the latest that neighbours were told of
+  CallNumbers seen{};                       // calls started, at the last tick
+  CallNumbers announced{};                  // the latest that neighbours were told of
+  std::uint64_t errors_before_failure = 0;  // that callers in this process had been given
   bool census_open = false;
   bool said_farewell = false;
 

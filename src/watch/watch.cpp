@@ -4,6 +4,7 @@
 
 #include "base/codec.hpp"
 #include "runtime/thread.hpp"
+#include "watch/disagreement.hpp"
 
 namespace sennit {
 namespace {
@@ -82,6 +83,7 @@ void Watch::say_farewell(const Subject& subject, int rank) {
 void Watch::remove(Subject& subject) {
   if (subjects_.erase(subject.mailbox.route()) == 0) return;
   say_farewell(subject);
+  warn_of_unseen_disagreement(subject);
   Epitaph epitaph{subject.mailbox.route(), last_standing(subject), {}};
   for (int rank = 0; rank < subject.roster.size(); ++rank) {
     if (const std::uint64_t frames = frames_sent_to(subject, rank)) epitaph.frames[rank] = frames;
@@ -91,7 +93,23 @@ void Watch::remove(Subject& subject) {
   board_.tidy();
 }
 
+// Ranks that only sent in their last call have no next call in which to learn that they disagreed.
+void Watch::warn_of_unseen_disagreement(const Subject& subject) const {
+  std::optional<Failure> unseen;
+  if (subject.failure) {
+    if (subject.errors_before_failure == errors_given_) unseen = subject.failure;
+  } else if (const auto& doubt = subject.suspicion) {
+    const Question question{subject.roster.id(), doubt->lane, doubt->number, kCallsInFarewell};
+    Reports reports;
+    reports[connector_.self().id].views = {subject.view(question, Clock::now())};
+    unseen = find_disagreement(Evidence(subject.roster, reports), doubt->lane);
+    if (!unseen) unseen = unexplained_disagreement(subject, doubt->lane, doubt->number);
+  }
+  if (unseen && unseen->cause == Cause::disagreement) settings_.log.warn(unseen->message);
+}
+
 void Watch::note_trouble(const Failure& failure) {
+  ++errors_given_;
   trouble_ = failure;
   is_troubled_ = true;
 }
@@ -186,6 +204,7 @@ void Watch::fail(Subject& subject, Failure failure) {
 void Watch::accept(Subject& subject, const Failure& failure, ProcessId from) {
   // The first cause stands. A later failure can only reach further back.
   bool is_news = !subject.failure;
+  if (is_news) subject.errors_before_failure = errors_given_;
   Failure& known = is_news ? subject.failure.emplace(failure) : *subject.failure;
   for (std::size_t i = 0; i < kSequences; ++i) {
     is_news |= failure.first_failed[i] < known.first_failed[i];

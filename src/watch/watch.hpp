@@ -77,6 +77,7 @@ class Watch final : public Connector::Client {
 
   void tick();
   void stir();
+  void warn_of_unseen_disagreement(const Subject& subject) const;
   void send_or_dial(const Contact& peer, const Notice& notice);
   [[nodiscard]] Standing last_standing(const Subject& subject) const;
   void announce_if_quiet(Subject& subject);
@@ -105,6 +106,7 @@ class Watch final : public Connector::Client {
   int quiet_ticks_ = 0;
   bool is_troubled_ = false;
   Failure trouble_;
+  std::uint64_t errors_given_ = 0;
 };
 
 }  // namespace sennit

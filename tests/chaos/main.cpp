@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <fstream>
 #include <iostream>
@@ -14,24 +15,26 @@
 namespace sennit::test {
 namespace {
 
-// The exit statuses of a seed's process.
-enum Result : std::uint8_t { kErrorsWereRight = 10, kAllFinished };
+struct Result {
+  bool passed;
+  bool had_errors;
+  Duration delay;
+};
 
-int play_seed(std::uint64_t seed, const Plan& plan, bool shows_all) {
+Result play_seed(std::uint64_t seed, const Plan& plan, bool shows_all) {
   const Verdict verdict = play(plan);
   if (shows_all || !verdict.complaint.empty()) {
     std::cout << concat("seed ", seed, ':', verdict.complaint, '\n', plan.describe(),
                         verdict.transcript, "\n\n")
               << std::flush;
   }
-  if (!verdict.complaint.empty()) return 1;
-  return verdict.errors > 0 ? kErrorsWereRight : kAllFinished;
+  return {verdict.complaint.empty(), verdict.delay.has_value(), verdict.delay.value_or(0s)};
 }
 
 // A seed computes briefly and then sleeps. If many computed together, timeouts would run out on
 // ranks that are merely starved.
 void wait_for_a_lull() {
-  for (int tries = 0; tries < 50; ++tries) {
+  for (int tries = 0; tries < 10; ++tries) {
     usleep(20'000);
     double average = 0;
     unsigned runnable = 0;
@@ -44,29 +47,38 @@ int play_seeds(std::uint64_t first, std::uint64_t last, std::uint64_t at_once) {
   const bool can_cut = Network::is_possible();
   if (!can_cut)
     std::cout << "No links are cut: that takes root's rights and iproute2." << std::endl;
-  std::map<pid_t, std::pair<std::uint64_t, Fault>> running;
-  std::map<Fault, std::pair<int, int>> tally;  // seeds, and those that led to errors
-  std::string failed;
-  for (std::uint64_t seed = first; seed <= last || !running.empty();) {
-    if (seed <= last && running.size() < at_once) {
-      const Plan plan = Plan::draw(seed, can_cut);
-      const pid_t pid = fork();
-      if (pid < 0) throw std::runtime_error("cannot fork");
-      if (pid == 0) _exit(play_seed(seed, plan, first == last));
-      running[pid] = {seed++, plan.fault};
-      wait_for_a_lull();
-      continue;
+  const std::span results(share<Result>(last - first + 1), last - first + 1);
+  std::uint64_t running = 0;
+  for (std::uint64_t seed = first; seed <= last; ++seed) {
+    for (; running >= at_once; --running) wait(nullptr);
+    const pid_t pid = fork();
+    if (pid < 0) throw std::runtime_error("cannot fork");
+    if (pid == 0) {
+      results[seed - first] = play_seed(seed, Plan::draw(seed, can_cut), first == last);
+      _exit(0);
     }
-    int status = 0;
-    const auto [ended, fault] = running.extract(wait(&status)).mapped();
-    const int result = WIFEXITED(status) ? WEXITSTATUS(status) : 1;
-    ++tally[fault].first;
-    tally[fault].second += result == kErrorsWereRight ? 1 : 0;
-    if (result != kErrorsWereRight && result != kAllFinished) failed += concat(' ', ended);
+    ++running;
+    wait_for_a_lull();
   }
-  for (const auto& [fault, counts] : tally) {
-    std::cout << kFaultNames.at(static_cast<std::size_t>(fault)) << ": " << counts.first
-              << " seeds, " << counts.second << " with errors as expected\n";
+  for (; running > 0; --running) wait(nullptr);
+
+  std::map<std::string, std::vector<Duration>> delays;
+  std::string failed;
+  for (std::uint64_t seed = first; seed <= last; ++seed) {
+    const Plan plan = Plan::draw(seed, can_cut);
+    const Result& result = results[seed - first];
+    if (!result.passed) failed += concat(' ', seed);
+    if (!result.had_errors) continue;
+    delays[concat(kFaultNames.at(static_cast<std::size_t>(plan.fault)),
+                  plan.is_prompt() ? "" : ", which may need a timeout")]
+        .push_back(result.delay);
+  }
+  std::cout << "From the fault to the last error:\n";
+  for (auto& [fault, times] : delays) {
+    std::ranges::sort(times);
+    std::cout << "  " << fault << ": " << times.size() << " seeds with errors, median "
+              << seconds_text(times[times.size() / 2]) << ", longest " << seconds_text(times.back())
+              << '\n';
   }
   std::cout << (failed.empty() ? "All seeds passed." : "Failed seeds:" + failed) << '\n';
   return failed.empty() ? 0 : 1;
@@ -81,7 +93,8 @@ int main(int count, char** words) try {
     const auto parsed = std::from_chars(word.begin(), word.end(), numbers.emplace_back());
     if (parsed.ec != std::errc() || parsed.ptr != word.end()) count = 0;
   }
-  if (count < 2 || count > 4 || (count == 4 && numbers[2] == 0)) {
+  if (count < 2 || count > 4 || (count > 2 && numbers[1] < numbers[0]) ||
+      (count == 4 && numbers[2] == 0)) {
     std::cerr << "usage: chaos FIRST_SEED [LAST_SEED [HOW_MANY_AT_ONCE]]\n";
     return 2;
   }

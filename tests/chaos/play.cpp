@@ -124,20 +124,28 @@ class Call {
   Work work_;
 };
 
-void strike(const Plan& plan, const Network* network) {
+// What the victim needs for its fault, and leaves for the judge.
+struct Stage {
+  std::optional<Network> network;
+  std::atomic<Instant>& struck_at = *share<std::atomic<Instant>>(1);
+};
+
+void strike(const Plan& plan, const Stage& stage) {
+  stage.struck_at = Clock::now();
   if (plan.fault == Fault::leave) close_all_groups();
   if (plan.fault == Fault::leave || plan.fault == Fault::exit) _exit(0);
   if (plan.fault != Fault::kill && plan.fault != Fault::stop && plan.fault != Fault::cut) return;
-  std::thread([&plan, network] {
+  std::thread([&plan, &stage] {
     std::this_thread::sleep_for(plan.fault_delay);
-    if (plan.fault == Fault::cut) return network->ip(1, "link set net1 down");
+    stage.struck_at = Clock::now();
+    if (stage.network) return stage.network->ip(1, "link set net1 down");
     kill(getpid(), plan.fault == Fault::kill ? SIGKILL : SIGSTOP);
   }).detach();
 }
 
 // `pending` outlives an error, since calls that it did not end still use their buffers.
-void perform(const Plan& plan, Rank& own, const Network* network, std::list<Call>& pending) {
-  if (network != nullptr) network->enter(plan.side_of(own.rank));
+void perform(const Plan& plan, Rank& own, const Stage& stage, std::list<Call>& pending) {
+  if (stage.network) stage.network->enter(plan.side_of(own.rank));
   std::vector<Group*> groups(plan.groups.size());
   const auto finish_due = [&pending](std::size_t now) {
     for (auto call = pending.begin(); call != pending.end();) {
@@ -148,7 +156,7 @@ void perform(const Plan& plan, Rank& own, const Network* network, std::list<Call
   for (std::size_t index = 0; index < plan.steps.size(); finish_due(index++)) {
     const Step& step = plan.steps[index];
     const bool is_struck = own.rank == plan.victim && index == plan.fault_step;
-    if (is_struck) strike(plan, network);
+    if (is_struck) strike(plan, stage);
     if (plan.part_of(own.rank, step) < 0 || (is_struck && plan.fault == Fault::skip)) continue;
     Group*& group = groups[step.group];
     const std::string name = concat('g', step.group);
@@ -237,22 +245,25 @@ Verdict play(const Plan& plan) {
   processes.patience = plan.is_prompt() ? 15s : 30s;
   if (plan.fault == Fault::stop) processes.absent = {plan.victim};
   if (plan.only_tcp) processes.job.environment["SENNIT_LINKS"] = "tcp";
-  std::optional<Network> network;
+  Stage stage;
   if (plan.fault == Fault::cut) {
-    network.emplace().connect();
+    stage.network.emplace().connect();
     processes.job.environment["SENNIT_INTERFACES"] = "";
     processes.job.environment["SENNIT_UNREACHABLE_SECONDS"] = "2";
   }
   std::list<Call> pending;
   const std::vector<Outcome> outcomes =
-      processes.run([&](Rank& own) { perform(plan, own, network ? &*network : nullptr, pending); });
+      processes.run([&](Rank& own) { perform(plan, own, stage, pending); });
 
   Verdict verdict;
   std::ostringstream transcript;
   for (int rank = 0; rank < plan.size(); ++rank) {
     const std::string complaint = judge(plan, rank, outcomes[rank]);
     if (!complaint.empty()) verdict.complaint += concat(" Rank ", rank, ' ', complaint, '.');
-    verdict.errors += outcomes[rank].state == Outcome::State::threw ? 1 : 0;
+    if (outcomes[rank].state == Outcome::State::threw) {
+      const Duration delay = Instant(Duration(outcomes[rank].ended)) - stage.struck_at.load();
+      verdict.delay = std::max(verdict.delay.value_or(delay), delay);
+    }
     transcript << "\nrank " << rank << ' ' << outcomes[rank];
   }
   verdict.transcript = transcript.str();

@@ -120,13 +120,15 @@ TEST_F(TwoHosts, NeedOnlyOneOfThemToAcceptConnections) {
   network->connect();
   for (const std::string verdict : {"drop", "reject with tcp reset"}) {
     network->firewall(1, "iifname net1 tcp flags & (syn|ack) == syn " + verdict);
-    expect_returned(run(6, {}, [](Rank& own) {
+    expect_returned(run(6, {{"SENNIT_UNREACHABLE_SECONDS", "1.5"}}, [](Rank& own) {
       Group& world = own.join();
-      // Ranks 0 and 3 have no wire, and the one that comes first is the one that cannot dial.
-      if (own.rank == 3) std::this_thread::sleep_for(800ms);
+      // Ranks 0 and 3 have no wire, and the one that waits is the one that cannot dial.
       int value = own.rank;
-      if (own.rank == 3) world.send(std::span(&value, 1), 0);
-      if (own.rank == 0) world.recv(std::span(&value, 1), 3);
+      for (const Duration lateness : {0s, 2s}) {
+        if (own.rank == 3) std::this_thread::sleep_for(lateness);
+        if (own.rank == 3) world.send(std::span(&value, 1), 0);
+        if (own.rank == 0) world.recv(std::span(&value, 1), 3);
+      }
       check_sum(world);
     }));
   }

@@ -215,8 +215,11 @@ TEST(Scale, SocketsAndStoreRequestsGrowWithTheLogarithm) {
       world.barrier();
       std::cerr << descriptors("socket:").size() - inherited << ' ' << reads.size() << ' '
                 << requests;
+      world.barrier();
+      if (own.rank == 5) die();
+      world.barrier();
     });
-    expect_returned(outcomes);
+    expect_blame(outcomes, Cause::dead, 5);
     std::array<int, 3> most{};
     for (const Outcome& outcome : outcomes) {
       std::istringstream counts(outcome.log);

@@ -42,7 +42,7 @@ struct Outcome {
   enum class State : std::uint8_t { returned, threw, died, crashed, hung };
   friend constexpr State last_of(State /*tag*/) { return State::hung; }
   static auto fields(auto& self) {
-    return std::tie(self.state, self.cause, self.ranks, self.message);
+    return std::tie(self.state, self.cause, self.ranks, self.message, self.ended);
   }
 
   [[nodiscard]] std::string first_line() const { return message.substr(0, message.find('\n')); }
@@ -57,7 +57,8 @@ struct Outcome {
   Cause cause = Cause::system;  // this and the next two, if it threw
   std::vector<int> ranks;
   std::string message;
-  std::string log;  // its standard error
+  std::int64_t ended = 0;  // in ticks of the Clock
+  std::string log;         // its standard error
 };
 
 // One process's side of a run.
@@ -153,10 +154,11 @@ struct Processes {
       body(own);
       outcome.state = Outcome::State::returned;
     } catch (const Error& error) {
-      outcome = {Outcome::State::threw, error.cause(), error.ranks(), error.what(), {}};
+      outcome = {Outcome::State::threw, error.cause(), error.ranks(), error.what(), 0, {}};
     } catch (const std::exception& error) {
-      outcome = {Outcome::State::threw, Cause::system, {}, error.what(), {}};
+      outcome = {Outcome::State::threw, Cause::system, {}, error.what(), 0, {}};
     }
+    outcome.ended = Clock::now().time_since_epoch().count();
     std::ofstream(stem + ".draft") << encode(outcome);
     std::filesystem::rename(stem + ".draft", stem + ".outcome");
     while (!leave) pause();
@@ -179,6 +181,10 @@ struct Processes {
     outcome.log = contents_of(stem + ".log");
     if (end && !told) outcome.state = Outcome::State::died;
     const bool is_meant = !end || end->si_status == (end->si_code == CLD_EXITED ? 0 : SIGKILL);
+    if (!is_meant) {
+      outcome.log +=
+          concat(end->si_code == CLD_EXITED ? "[status " : "[signal ", end->si_status, ']');
+    }
     if (!is_meant || outcome.log.find("Sanitizer") != std::string::npos) {
       outcome.state = Outcome::State::crashed;
     }

@@ -90,6 +90,24 @@ TEST_P(Disagreement, AboutALastCallThatEveryoneFinishedIsStillFound) {
   }
 }
 
+TEST_P(Disagreement, ThatNoCallIsLeftToReportIsAWarningOnClosing) {
+  for (const Duration pause : {0ms, 400ms}) {
+    const auto outcomes = ranks(2).run_joined([pause](Rank& own, Group& world) {
+      own.join("keeps the wire open", {0, 1});
+      world.broadcast(floats(8), own.rank);
+      own.announce(concat("sent-", own.rank));
+      own.await(concat("sent-", 1 - own.rank));
+      if (own.rank == 1) world.close();
+      // Joining takes the wire, so it ends after the farewell has come.
+      own.join("last", {0, 1});
+      std::this_thread::sleep_for(pause);
+      world.close();
+    });
+    expect_returned(outcomes);
+    expect_text(outcomes[0].log, {"warning: ranks disagree about call #1", "root=0", "root=1"});
+  }
+}
+
 TEST_P(Disagreement, ASkippedCallShowsWhereTheSidesParted) {
   Processes four = ranks(4);
   four.job.options.global_ranks = {10, 11, 12, 13};
@@ -149,6 +167,8 @@ TEST_P(Disagreement, SticksToItsGroupAndSparesOthers) {
     const auto next = error_of([&] { world.barrier(); });
     require(first && next && std::string(first->what()) == next->what(), "the error sticks");
     check_sum(spare);
+    world.close();
+    require(own.log_of(own.rank).empty(), "an error that was raised is not also a warning");
   }));
 }
 

@@ -1,0 +1,33 @@
+// The parsers that bytes from another process reach. Each takes any bytes at all.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sennit::fuzz {
+
+void take_greeting(std::string_view bytes);
+void take_frames(std::string_view bytes);
+void take_notice(std::string_view bytes);
+void take_rendezvous_message(std::string_view bytes);
+void take_wire_stream(std::string_view bytes);
+
+// Well-formed input for take_frames(), to start from.
+std::string sample_frames();
+
+// The first byte says into what pieces the rest is cut, as a network may cut it.
+template <class Take>
+void in_pieces(std::string_view bytes, Take take) {
+  if (bytes.empty()) return;
+  const std::size_t length = 1 + static_cast<unsigned char>(bytes.front()) * std::size_t{7};
+  for (std::size_t at = 1; at < bytes.size(); at += length) take(bytes.substr(at, length));
+}
+
+inline void check(bool holds) {
+  if (!holds) std::abort();
+}
+
+}  // namespace sennit::fuzz

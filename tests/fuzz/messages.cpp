@@ -1,0 +1,120 @@
+// Greetings and the messages of wires; and the entry points that libFuzzer calls.
+#include <fstream>
+
+#include "base/codec.hpp"
+#include "connect/hello.hpp"
+#include "connect/rendezvous.hpp"
+#include "fuzz/fuzz.hpp"
+#include "watch/blame.hpp"
+#include "watch/desertion.hpp"
+#include "watch/disagreement.hpp"
+
+namespace sennit::fuzz {
+namespace {
+
+// An input's first byte chooses among these.
+constexpr std::array kParsers{take_greeting, take_frames, take_notice, take_rendezvous_message,
+                              take_wire_stream};
+
+template <class Message>
+std::optional<Message> decode_and_check(std::string_view bytes) {
+  auto message = decode<Message>(bytes);
+  if (!message) return message;
+  const std::string again = encode(*message);
+  const auto copy = decode<Message>(again);
+  check(again.size() <= bytes.size() && copy && encode(*copy) == again);
+  return message;
+}
+
+// Process 1, which is rank 0 of three, waits for process 2 in a call.
+Report own_report() {
+  const Wait wait{
+      {.number = 1, .hash = 7, .signature = {}, .shape = {}}, Lane::cpu, 500, 1, "", {{2, 1}}};
+  View view{9, "world", 0, 1, {}, {}, {wait}, {}};
+  view.standing.started = {1, 0};
+  view.standing.records[0] = {wait.call};
+  return {1, "a", 1, {view}, {}, {}};
+}
+
+void diagnose(Report told) {
+  Roster roster{"world", 0, {}, std::vector<Card>(3)};
+  for (std::size_t rank = 0; rank < 3; ++rank) roster.cards[rank].contact.id = rank + 1;
+  roster.cards[0].nonce = 9;
+  const Reports reports{{1, own_report()}, {2, std::move(told)}};
+  const Evidence evidence(roster, reports);
+  const Wait& wait = reports.at(1).views[0].waits[0];
+  find_blame(evidence, 0, wait, roster.name);
+  find_deserter(evidence, wait, {2});
+  find_disagreement(evidence, Lane::cpu);
+}
+
+void write_samples(const std::string& folder) {
+  Report report = own_report();
+  View& view = report.views[0];
+  view.standing.records[0][0].hash = 8;
+  view.standing.trouble = Failure{Cause::dead, "first\nsecond", {2}};
+  view.departures = {{3, view.waits[0].call, view.standing}};
+  view.waits[0].lane = Lane::cuda;
+  view.waits[0].targets = {{1, 0}, {3, 2}};
+  const Card card{{.addresses = {{}}, .host = "b"}, 1, 1, {}};
+  const std::vector<std::pair<char, std::string>> samples{
+      {0, "\xff" + greeting({.from = 1, .to = 2})},
+      {1, sample_frames()},
+      {2, encode(Notice(notice::Answer{1, {}, report}))},
+      {2, encode(Notice(notice::Farewell{1, 1, 1, view.standing}))},
+      {2, encode(Notice(notice::CallMe{1, 1, card.contact}))},
+      {3, encode(RendezvousMessage{1, 2, 1, RendezvousMessage::Cards{{card, card}}})},
+      {4, "\1" + MessageReader::frame("one") + MessageReader::frame("and another")}};
+  int number = 0;
+  for (const auto& [parser, bytes] : samples) {
+    std::ofstream(concat(folder, "/sample-", ++number)) << parser << bytes;
+  }
+}
+
+}  // namespace
+
+void take_greeting(std::string_view bytes) {
+  GreetingReader reader;
+  bool is_sound = true;
+  in_pieces(bytes, [&](std::string_view piece) { is_sound = is_sound && reader.feed(piece); });
+  if (!is_sound || reader.missing() > 0 || reader.hello()->version != kProtocolVersion) return;
+  check(bytes.substr(1).starts_with(greeting(*reader.hello())));
+}
+
+void take_notice(std::string_view bytes) {
+  auto notice = decode_and_check<Notice>(bytes);
+  if (auto* answer = notice ? std::get_if<notice::Answer>(&*notice) : nullptr) {
+    diagnose(std::move(answer->report));
+  }
+}
+
+void take_rendezvous_message(std::string_view bytes) { decode_and_check<RendezvousMessage>(bytes); }
+
+void take_wire_stream(std::string_view bytes) try {
+  MessageReader reader;
+  std::string whole;
+  in_pieces(bytes, [&](std::string_view piece) {
+    reader.feed(piece);
+    while (const auto message = reader.next()) whole += MessageReader::frame(*message);
+  });
+  check(whole.empty() || bytes.substr(1).starts_with(whole));
+} catch (const Error& error) {
+  check(error.cause() == Cause::incompatible);
+}
+
+}  // namespace sennit::fuzz
+
+// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names
+// The last argument is the corpus, which gets a well-formed sample for each parser.
+extern "C" int LLVMFuzzerInitialize(const int* count, char*** words) {
+  sennit::fuzz::write_samples((*words)[*count - 1]);
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  using sennit::fuzz::kParsers;
+  if (size > 0)
+    kParsers[static_cast<unsigned char>(data[0]) % kParsers.size()]({data + 1, size - 1});
+  return 0;
+}
+// NOLINTEND(readability-identifier-naming)
