@@ -11,6 +11,7 @@
 #include "module.cpp"
 #include "send_recv.cpp"
 #include "sparse.cpp"
+#include "streams.cpp"
 #include "tensors.cpp"
 #include "work.cpp"
 // NOLINTEND(bugprone-suspicious-include)

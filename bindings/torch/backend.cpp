@@ -128,9 +128,8 @@ void Backend::registerOnCompletionHook(CompletionHook&& hook) {
 // destroys a group, so a failure is left for the calls themselves to report.
 void Backend::waitForPendingWorks() {
   const WithoutGil released;
-  Work last = with_python_errors([&] { return group_->enqueue([] {}); });
   try {
-    last.wait();
+    for (const int device : {kHost, gpu_.load()}) group_->enqueue([] {}, device).wait();
   } catch (const Error&) {
     return;
   }

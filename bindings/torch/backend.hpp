@@ -149,6 +149,7 @@ class Backend final : public c10d::Backend {
   std::atomic<std::uint64_t> issued_ = 0;
   std::atomic<std::int64_t> monitored_barriers_ = 0;
   std::atomic<bool> timed_ = false;
+  std::atomic<int> gpu_ = kHost;  // of the latest collective that had one
 
   std::atomic<bool> batching_ = false;
   std::mutex batch_mutex_;

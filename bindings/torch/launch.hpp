@@ -11,7 +11,9 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "backend.hpp"
+#include "checks.hpp"
 #include "interpreter.hpp"
+#include "streams.hpp"
 
 namespace sennit::adapter {
 
@@ -35,13 +37,29 @@ struct Step {
 template <class Issue>
 void run_now(Group& group, Tensors inputs, Tensors outputs, std::chrono::milliseconds timeout,
              const Issue& issue) {
+  const CallOptions now{.timeout = timeout, .stream = current_stream(device_of(inputs, outputs))};
   if (are_plain(inputs) && are_plain(outputs)) {
-    issue(Step{group, inputs, outputs, {.timeout = timeout}});
+    issue(Step{group, inputs, outputs, now});
     return;
   }
   const Operands plain = pack(inputs, outputs);
-  issue(Step{group, plain.inputs, plain.outputs, {.timeout = timeout}});
+  issue(Step{group, plain.inputs, plain.outputs, now});
   unpack(plain.outputs, outputs);
+}
+
+// The same on a helper thread, when the call's turn has come: its inputs may be the outputs of
+// earlier calls, so not even packing can be done sooner.
+template <class Issue>
+Work run_later(const std::shared_ptr<Group>& group, const std::shared_ptr<Operands>& operands,
+               std::chrono::milliseconds timeout, const Issue& issue) {
+  const c10::Device device = device_of(operands->inputs, operands->outputs);
+  const auto body = [=, caller = at::ThreadLocalState(), stream = stream_object(device)] {
+    const at::ThreadLocalStateGuard as_caller(caller);
+    run_aside(device,
+              [&] { run_now(*group, operands->inputs, operands->outputs, timeout, issue); });
+    if (stream) hand_over_entries(operands->outputs, *stream);
+  };
+  return group->enqueue(body, device.is_cuda() ? device.index() : kHost, current_stream(device));
 }
 
 // c10d's "unset" is negative and the core's is zero, which c10d takes for "no time at all".
@@ -52,6 +70,13 @@ inline std::chrono::milliseconds call_timeout(std::chrono::milliseconds timeout)
 
 template <class TorchOptions, class Issue>
 WorkPtr Backend::launch(const Call& call, const TorchOptions& options, Issue issue) {
+  const c10::Device device = device_of(call.inputs, call.outputs);
+  for (std::size_t i = 1; call.compound && i < call.inputs.size(); ++i) {
+    if (call.inputs[i].device() == device) continue;
+    Checks(call.event, size_)
+        .refuse("the tensors are on ", device, " and ", call.inputs[i].device());
+  }
+  if (device.is_cuda()) gpu_.store(device.index(), std::memory_order_relaxed);
   issued_.fetch_add(1, std::memory_order_relaxed);
   const std::chrono::milliseconds timeout = call_timeout(options.timeout);
   return with_python_errors([&]() -> WorkPtr {
@@ -68,15 +93,13 @@ WorkPtr Backend::launch(const Call& call, const TorchOptions& options, Issue iss
       if (!work) return {};
       work->follow({});
     } else if (!call.compound && are_plain(call.inputs) && are_plain(call.outputs)) {
-      const CallOptions async{.async = true, .timeout = timeout, .keep_alive = work->operands()};
+      const CallOptions async{.async = true,
+                              .timeout = timeout,
+                              .keep_alive = work->operands(),
+                              .stream = current_stream(device)};
       work->follow(issue(Step{*group_, call.inputs, call.outputs, async}));
     } else {
-      // Packing waits for the call's turn, as the inputs may be the outputs of earlier calls.
-      work->follow(group_->enqueue([group = group_, operands = work->operands(), timeout, issue,
-                                    caller = at::ThreadLocalState()] {
-        const at::ThreadLocalStateGuard as_caller(caller);
-        run_now(*group, operands->inputs, operands->outputs, timeout, issue);
-      }));
+      work->follow(run_later(group_, work->operands(), timeout, issue));
     }
     return hand_out(std::move(work));
   });

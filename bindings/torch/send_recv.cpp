@@ -10,6 +10,7 @@
 #include "backend.hpp"
 #include "checks.hpp"
 #include "interpreter.hpp"
+#include "streams.hpp"
 
 namespace sennit::adapter {
 namespace {
@@ -18,7 +19,8 @@ namespace {
 CallOptions posting(const Tensor& tensor, std::shared_ptr<void> keep_alive) {
   return {.async = true,
           .shape = {tensor.sizes().data(), tensor.sizes().size()},
-          .keep_alive = std::move(keep_alive)};
+          .keep_alive = std::move(keep_alive),
+          .stream = current_stream(tensor.device())};
 }
 
 // Beyond any tag that torch can pass.

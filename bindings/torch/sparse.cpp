@@ -14,8 +14,12 @@ std::vector<std::int64_t> gather_entry_counts(const Step& step, const Tensor& sp
                                               const Identity& identity) {
   std::vector<std::int64_t> own{sparse._nnz(), sparse.sparse_dim()};
   own.insert(own.end(), sparse.sizes().begin(), sparse.sizes().end());
-  std::vector<std::int64_t> all(own.size() * step.group.size());
-  step.group.all_gather(std::span(own), Buffer(std::span(all)), step.options);
+  // On the tensor's device, since that decides which sequence of calls this is part of.
+  const Tensor sent = at::tensor(c10::IntArrayRef(own), at::kLong).to(sparse.device());
+  const Tensor heard = at::empty({step.group.size() * sent.numel()}, sent.options());
+  step.group.all_gather(buffer_of(sent), buffer_of(heard), step.options);
+  const Tensor on_host = heard.cpu();
+  const std::int64_t* all = on_host.const_data_ptr<std::int64_t>();
 
   const auto row = [&](int rank) { return c10::IntArrayRef(&all[rank * own.size()], own.size()); };
   const auto describe = [&](int rank) {

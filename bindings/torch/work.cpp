@@ -1,5 +1,7 @@
 #include "work.hpp"
 
+#include <c10/core/StreamGuard.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -10,8 +12,10 @@
 namespace sennit::adapter {
 namespace {
 
-FuturePtr future_of_tensors() {
-  return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+// One that knows its GPU gives its callbacks streams there, and orders their work for its waiters.
+FuturePtr future_of_tensors(c10::Device device) {
+  std::vector<c10::Device> gpus(device.is_cuda() ? 1 : 0, device);
+  return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::move(gpus));
 }
 
 }  // namespace
@@ -56,7 +60,9 @@ std::exception_ptr CallWork::settle() {
   if (!std::exchange(settled_, true)) {
     std::exception_ptr error = call_.error();
     try {
-      if (!error && stand_ins_) unpack(stand_ins_->outputs, operands_->outputs);
+      if (!error && stand_ins_) {
+        run_aside(device(), [this] { unpack(stand_ins_->outputs, operands_->outputs); });
+      }
     } catch (const std::exception&) {
       error = std::current_exception();
     }
@@ -138,10 +144,12 @@ void CallWork::abort() {
 FuturePtr CallWork::getFuture() {
   std::unique_lock lock(mutex_);
   if (future_) return future_;
-  FuturePtr future = future_ = future_of_tensors();
+  FuturePtr future = future_ = future_of_tensors(device());
   lock.unlock();
   call_.then([work = self(), future](const auto&) {
     const std::exception_ptr error = work->settle();
+    // The future notes the current device and stream, which on a helper thread are GPU 0's.
+    const c10::OptionalStreamGuard guard(side_stream(work->device()));
     error ? future->setError(to_python(error)) : future->markCompleted(work->result());
   });
   // A future's wait is torch's own: deaf to Ctrl-C, unknown to the watch, and idle while another

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "sennit/group.hpp"
+#include "streams.hpp"
 #include "tensors.hpp"
 
 namespace sennit::adapter {
@@ -38,6 +39,8 @@ class BasicWork : public c10d::Work {
 
   bool isSuccess() const override { return !exception(); }
   FuturePtr getFutureResult() override;
+  // torch's would park the stream on a kernel, behind which a call's own copies could be stuck.
+  void blockCurrentStream() override { wait(kNoTimeout); }
 };
 
 // One call.
@@ -66,6 +69,7 @@ class CallWork final : public BasicWork {
  private:
   using Clock = std::chrono::steady_clock;
 
+  c10::Device device() const { return device_of(operands_->inputs, operands_->outputs); }
   bool needs_settling() const { return stand_ins_ || !origin_.event.empty() || origin_.timed; }
   // Does what is left to do once the call has ended, and returns the outcome. The first of any
   // number of threads does the work, so a waiter never depends on a callback's turn.

@@ -44,6 +44,9 @@ def bench(
     ] = None,
     ranks: Annotated[int, typer.Option(help="How many processes to run.")] = 2,
     link: Annotated[str | None, typer.Option(help="The only link to use: shm or tcp.")] = None,
+    device: Annotated[
+        str, typer.Option(help="Where the buffers are: cpu, or cuda for the GPUs in turn.")
+    ] = "cpu",
     dtype: Annotated[str, typer.Option(help="The type of the elements.")] = "float32",
     sizes: Annotated[
         str | None,
@@ -60,7 +63,7 @@ def bench(
     ] = None,
 ) -> None:
     """Time Sennit's calls between processes on this host, and check their results."""
-    command = [str(_program()), "--ranks", str(ranks), "--dtype", dtype]
+    command = [str(_program()), "--ranks", str(ranks), "--device", device, "--dtype", dtype]
     if link is not None:
         command += ["--link", link]
     if sizes is not None:
@@ -75,6 +78,8 @@ def bench(
         _check_can_plot(plot)
 
     title = f"{dtype}, {ranks} rank{'s' if ranks != 1 else ''}{f' over {link}' if link else ''}"
+    if device != "cpu":
+        title += f" on {device}"
     cells, status = _measure(command)
     if cells:
         Console().print(_table(cells, title))

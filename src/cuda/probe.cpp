@@ -99,8 +99,8 @@ void Probe::start(const Settings& settings, const std::vector<Uuid>& gpus) {
   for (auto link = undecided_.rbegin(); link != undecided_.rend(); ++link) {
     arguments.push_back(names_[*link]);
   }
-  std::vector<std::string> visible(gpus.size());
-  std::ranges::transform(gpus, visible.begin(), uuid_text);
+  std::vector<std::string> visible;
+  for (const Uuid& gpu : std::set(gpus.begin(), gpus.end())) visible.push_back(uuid_text(gpu));
   Environment environment = process_environment();
   environment["CUDA_VISIBLE_DEVICES"] = join(visible, ",");
 

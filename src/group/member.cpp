@@ -218,7 +218,12 @@ void Member::run_callbacks(Operation& operation, Sequence* held) {
         }
       }
     };
-    if (held == nullptr) return call_each();
+    if (held == nullptr) {
+      {
+        const Engine::Turn turn(engine());
+      }  // by when finish() has set `done`
+      return call_each();
+    }
     run_holding(stand_in->lane, call_each);
     const Engine::Turn turn(engine());
     pending.remove(*stand_in);

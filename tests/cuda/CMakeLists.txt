@@ -35,6 +35,9 @@ set_tests_properties(cuda PROPERTIES TIMEOUT 600)
 if(SENNIT_SANITIZE)
   return()
 endif()
+add_test(NAME bench_cuda COMMAND sennit-bench --device cuda --sizes 100K all_reduce ping_pong)
+set_tests_properties(bench_cuda PROPERTIES ENVIRONMENT
+                     "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:test_gpu>;SENNIT_CUDA_PATHS=staged")
 add_test(NAME cuda_ptx COMMAND ${root}/scripts/ptx --check)
 
 # Where NVIDIA's headers are installed. The pip package nvidia-nccl has nccl.h.

@@ -162,7 +162,8 @@ void add_collectives(std::vector<Case>& cases) {
       cases.push_back({concat(setting.name, '/', what), where,
                        std::ranges::max(setting.ranks.gpus) + 1, setting.options, [=] {
                          body();
-                         expect(times_logged(setting.path) == 1, setting.path);
+                         const bool has_no_links = is_real() && times_logged("no peer access") > 0;
+                         expect(times_logged(setting.path) == 1 || has_no_links, setting.path);
                          expect(times_logged("warn") == 0);
                        }});
     };

@@ -4,8 +4,11 @@
 #include <thread>
 
 #include "cuda/harness.hpp"
+#include "cuda/host.hpp"
 #include "cuda/mapping.hpp"
+#include "cuda/probe.hpp"
 #include "cuda/survey.hpp"
+#include "cuda/tuning.hpp"
 
 namespace sennit::test {
 namespace {
@@ -125,23 +128,31 @@ void capture_is_visible() {
   expect(!is_capturing(device.stream));
 }
 
-void a_descriptor_keeps_memory_alive() {
+void shared_memory_outlasts_its_maker() {
   Device device(0);
   expect(device.gpu.can_share, "the GPU cannot share its memory, so it has only the staged path");
   const Gpu::Current current(device.gpu);
-  cuda::Letterbox letterbox;
+  cuda::Mapping other(device.gpu, kWordBytes, 3);
   {
     cuda::Mapping own(device.gpu, kWordBytes, 2);
-    const Descriptor descriptor = own.create(1);
-    cuda::Letterbox::post({letterbox.address.name, 0}, cuda::Mapping(device.gpu, 1, 1).create(0));
-    cuda::Letterbox::post(letterbox.address, descriptor);
+    cuda::Letterbox letterbox;
+    cuda::Letterbox::post({letterbox.address.name, 0}, own.create(0));  // without the token
+    cuda::Letterbox::post(letterbox.address, own.create(1));
+    other.import(2, letterbox.collect());
+    expect_error(Cause::system, {"take a descriptor"}, [&] { letterbox.collect(); });
     device.copy(words_at(own[1]), device.upload(kWords));
     device.finish(device.stream);
   }
-  cuda::Mapping other(device.gpu, kWordBytes, 3);
-  other.import(2, letterbox.collect());
   expect(device.holds(words_at(other[2]), kWords));
-  expect_error(Cause::system, {"take a descriptor"}, [&] { letterbox.collect(); });
+}
+
+// From a GPU to itself, so that one GPU is enough.
+void the_probe_passes_a_sound_link() {
+  if (is_real()) cuda::tuning = {};
+  const cuda::Uuid own = Gpu::open(0).identity.uuid;
+  cuda::Probe probe(Settings::from(process_environment()), {own, own});
+  cuda::poll_until([&probe] { return probe.poll(); });
+  expect(probe.links[0].verdict.health == cuda::Health::good, probe.links[0].verdict.reason);
 }
 
 const Cases kConformance{
@@ -153,7 +164,8 @@ const Cases kConformance{
     {.name = "driver/other_memory",
      .body = other_memory_is_read_at_once_and_copies_keep_their_order},
     {.name = "driver/capture", .body = capture_is_visible},
-    {.name = "driver/sharing", .body = a_descriptor_keeps_memory_alive},
+    {.name = "driver/sharing", .body = shared_memory_outlasts_its_maker},
+    {.name = "driver/probe", .body = the_probe_passes_a_sound_link},
 };
 
 }  // namespace

@@ -160,7 +160,8 @@ void add_orders(std::vector<Case>& cases) {
       const auto run = [ranks, is_message, body = body] {
         ranks.run(body);
         const bool is_direct = times_logged("rank 0 use the device path") > 0;
-        expect(!is_message || is_direct == (ranks.paths != "staged"));
+        const bool may_lack_links = is_real() && ranks.gpus.back() > 0;
+        expect(!is_message || may_lack_links || is_direct == (ranks.paths != "staged"));
         expect(times_logged("warn") == 0);
       };
       cases.push_back({concat(split_list(ranks.paths).front(), "/order/", name), Runs::anywhere,

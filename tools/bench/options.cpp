@@ -108,6 +108,7 @@ Prints one line of JSON for each operation and size; `sennit bench` makes a tabl
 
   --ranks N       how many processes (2)
   --link shm|tcp  the only link to use
+  --device NAME   where the buffers are: cpu, or cuda for the GPUs in turn (cpu)
   --dtype NAME    the type of the elements (float32)
   --sizes LIST    bytes in a rank's largest buffer (8,1K,16K,256K,4M,64M); 1K..1M doubles
   --plain         print only the operation, the bytes and the microseconds
@@ -135,6 +136,11 @@ Options parse_options(std::span<const std::string_view> arguments) {
       options.link = value();
       if (options.link != "shm" && options.link != "tcp")
         reject("unknown link", options.link, "choose shm or tcp");
+    } else if (argument == "--device") {
+      const std::string_view device = value();
+      options.on_gpu = device == "cuda";
+      if (!options.on_gpu && device != "cpu")
+        reject("unknown device", device, "choose cpu or cuda");
     } else if (argument == "--dtype") {
       options.dtype = parse_dtype(value());
     } else if (argument == "--sizes") {

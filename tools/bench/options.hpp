@@ -15,6 +15,7 @@ namespace sennit::bench {
 struct Options {
   bool help = false;
   bool plain = false;
+  bool on_gpu = false;
   int ranks = 2;
   std::string link;  // empty leaves the choice to Sennit
   DType dtype = DType::float32;

@@ -41,6 +41,7 @@ std::optional<Verdict> Trial::obstacle() const {
   const Driver& driver = Driver::load();
   const Identity& first = ends_[0].identity;
   const Identity& second = ends_[1].identity;
+  if (first.uuid == second.uuid) return std::nullopt;  // which lets a host with one GPU test this
   int forth = 0;
   int back = 0;
   driver.can_access_peer(&forth, first.device, second.device);

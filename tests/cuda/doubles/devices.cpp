@@ -123,6 +123,12 @@ TEST_GPU_API int cuStreamQuery(Stream stream) {
   return machine().scheduler.is_busy(&machine().queue(stream)) ? kNotReady : enter(Needs::context);
 }
 
+TEST_GPU_API int cuStreamSynchronize(Stream stream) {
+  if (const int error = enter(Needs::context)) return error;
+  machine().scheduler.await(machine().enqueue(stream, [] { return true; }));
+  return kSuccess;
+}
+
 TEST_GPU_API int cuStreamIsCapturing(Stream stream, int* status) {
   if (const int error = enter(Needs::context)) return error;
   *status = machine().queue(stream).is_capturing ? 1 : kCaptureNone;
