@@ -51,6 +51,10 @@ target_link_options(sennit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}
 set_target_properties(sennit PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
 add_subdirectory(tools/bench)
+# Only the wheel uses it. Developers build it too, so that a change to the core cannot break it.
+if(SKBUILD OR (SENNIT_BUILD_TESTS AND NOT SENNIT_SANITIZE))
+  add_subdirectory(tools/doctor)
+endif()
 
 if(SENNIT_BUILD_TESTS)
   enable_testing()
@@ -60,7 +64,6 @@ endif()
 # The wheel's native part. The torch adapter goes in as source, with the headers that it needs.
 if(SKBUILD)
   add_subdirectory(bindings/python)
-  add_subdirectory(tools/doctor)
   install(TARGETS sennit LIBRARY DESTINATION sennit)
   install(DIRECTORY include DESTINATION sennit)
   install(DIRECTORY bindings/torch/ DESTINATION sennit/torch/adapter)

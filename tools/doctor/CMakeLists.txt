@@ -3,4 +3,7 @@ add_executable(sennit-doctor json.cpp links.cpp machine.cpp main.cpp pair.cpp ro
 target_link_libraries(sennit-doctor PRIVATE sennit_core)
 set_target_properties(sennit-doctor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                                UNITY_BUILD ON)
-install(TARGETS sennit-doctor DESTINATION sennit)
+
+if(SKBUILD)
+  install(TARGETS sennit-doctor DESTINATION sennit)
+endif()

@@ -1,12 +1,16 @@
 #include "machine.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <functional>
+#include <map>
 
 #include "base/hash.hpp"
 #include "connect/listener.hpp"
+#include "cuda/survey.hpp"
 #include "json.hpp"
 #include "links/segment.hpp"
 
@@ -91,6 +95,38 @@ std::string examine_machine() {
     return describe_interfaces(addresses);
   });
   if (!addresses.empty()) attempt("ports", [&] { return try_ports(addresses, settings); });
+  return json::list(findings);
+}
+
+std::string examine_gpus() {
+  const cuda::Survey survey = cuda::survey(Settings::from(process_environment()));
+  if (survey.gpus.empty()) {
+    if (access("/dev/nvidiactl", F_OK) != 0) {
+      return json::list({{finding("GPUs", "ok", concat("none: ", survey.driver))}});
+    }
+    const char* advice =
+        "\nThis host has NVIDIA's devices: check CUDA_VISIBLE_DEVICES and `nvidia-smi`.";
+    return json::list({{finding("GPUs", "warning", survey.driver + advice)}});
+  }
+  std::vector<std::string> lines{concat(survey.driver, "; ", survey.nccl)};
+  for (const std::string& gpu : survey.gpus) lines.push_back(concat(lines.size() - 1, ": ", gpu));
+  std::vector<std::string> findings{finding("GPUs", "ok", join(lines, "\n"))};
+
+  std::map<std::pair<bool, std::string>, std::vector<std::string>> pairs_by_verdict;
+  for (const cuda::Survey::Link& link : survey.links) {
+    pairs_by_verdict[{link.is_fault, link.verdict}].push_back(concat(link.first, '-', link.second));
+  }
+  for (const auto& [verdict, pairs] : pairs_by_verdict) {
+    const auto& [is_fault, reason] = verdict;
+    std::string text = concat(join(pairs, ", "), ": ", reason);
+    if (is_fault) {
+      text +=
+          "\nSennit goes through host memory instead, which is slower. Turn off the IOMMU or PCI "
+          "ACS, or set NCCL_P2P_DISABLE=1.";
+    }
+    const char* level = is_fault ? "fault" : reason.starts_with("not tried") ? "warning" : "ok";
+    findings.push_back(finding("peer links", level, text));
+  }
   return json::list(findings);
 }
 

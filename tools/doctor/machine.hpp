@@ -7,5 +7,7 @@ namespace sennit::doctor {
 
 // A list of {topic, level, text}. The core's warnings go to standard error meanwhile.
 std::string examine_machine();
+// The same for the GPUs and the links between them, which can take seconds.
+std::string examine_gpus();
 
 }  // namespace sennit::doctor

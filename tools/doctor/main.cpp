@@ -1,7 +1,7 @@
 // The part of `sennit doctor` that needs the core's insides. It speaks in lines of JSON.
 //
-//   sennit-doctor machine
-//       prints the findings about this machine
+//   sennit-doctor machine, sennit-doctor gpus
+//       prints the findings about those
 //   sennit-doctor launch
 //       prints {rank, size}, as the launcher's variables give them
 //   sennit-doctor links MILLISECONDS [ADDRESS RANK SIZE]
@@ -60,8 +60,15 @@ int run(std::span<const std::string> arguments) try {
   if (mode == "links" && (arguments.size() == 2 || arguments.size() == 5)) {
     return test_links(arguments.subspan(1)) ? 0 : 1;
   }
-  if (mode != "machine" && mode != "launch") refuse("this program is run by `sennit doctor`");
-  say(mode == "machine" ? examine_machine() : describe_launch());
+  if (mode == "machine") {
+    say(examine_machine());
+  } else if (mode == "gpus") {
+    say(examine_gpus());
+  } else if (mode == "launch") {
+    say(describe_launch());
+  } else {
+    refuse("this program is run by `sennit doctor`");
+  }
   return 0;
 } catch (const std::exception& error) {
   const auto* ours = dynamic_cast<const Error*>(&error);

@@ -38,6 +38,8 @@ def alone(timeout: float) -> list[Finding]:
     findings = for_any_rank()
     if all(finding.level != "fault" for finding in findings):
         findings += _two_local_ranks(timeout)
+    if findings[0].level == "ok":  # the settings
+        findings += _gpus()
     return [*findings, *_torch()]
 
 
@@ -67,6 +69,13 @@ def _two_local_ranks(timeout: float) -> Iterator[Finding]:
         yield Finding(topic, "ok", ", ".join(drawing.figures(report.links[0])))
 
 
+def _gpus() -> list[Finding]:
+    try:
+        return [Finding(**finding) for finding in probe.ask("gpus")[0]]
+    except Error as error:
+        return [Finding("GPUs", "fault", str(error))]
+
+
 def _torch() -> Iterator[Finding]:
     if find_spec("torch") is None:
         yield Finding("torch", "ok", "not installed, and needed only for the torch backend")
@@ -81,7 +90,7 @@ def _torch() -> Iterator[Finding]:
     topic = "torch"
     try:
         adapter = compilation.library()
-        yield Finding(topic, "ok", f"{torch.__version__}")
+        yield Finding(topic, "ok", str(torch.__version__))
         if "sennit" not in torch.distributed.Backend.backend_list:
             advice = "Unset TORCH_DEVICE_BACKEND_AUTOLOAD, or call sennit.torch.register()."
             yield Finding(topic, "warning", f"it did not load the backend by itself. {advice}")
