@@ -8,7 +8,7 @@ Task broadcast(Call& call, Bytes data, int root) {
   Layout& layout = call.layout;
   const Tree& tree =
       selector::chains_hosts(layout, data.size()) ? layout.chain(root) : layout.tree(root);
-  const std::size_t piece_size = selector::piece_bytes(layout, data.size());
+  const std::size_t piece_size = selector::one_way_piece_bytes(layout, data.size());
   const std::size_t pieces = pieces_in(data.size(), piece_size);
   if (tree.parent >= 0) call.expect(tree.parent, data.size());
   if (tree.children.empty()) call.will_write(data.size());

@@ -35,7 +35,6 @@ struct Peer : std::enable_shared_from_this<Peer> {
 class Link : public Source {
  public:
   struct Traits {
-    bool shares_parcels;     // a Parcel crosses without being copied
     std::size_t frame_size;  // into which a long message is best cut
     std::size_t depth;       // bytes to keep in flight beyond the standing credit
     int looks;               // how often peek() can be called in a few round trips

@@ -9,7 +9,7 @@ class SelfLink final : public Link {
  public:
   SelfLink(Switchboard& board, std::shared_ptr<Peer> peer)
       : Link(board, std::move(peer),
-             {.shares_parcels = true, .frame_size = 64 << 10, .depth = 0, .looks = 0}) {}
+             {.frame_size = 64 << 10, .depth = 0, .looks = 0}) {}
 
   bool send(const Frame& frame, const std::byte* payload, const Parcel* holder) override {
     frames_.push(

@@ -1,1 +1,1 @@
-sennit_add_test(collectives property_test.cpp scenario.cpp)
+sennit_add_test(collectives property_test.cpp scenario.cpp simulation.cpp traffic_test.cpp)

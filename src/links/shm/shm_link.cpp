@@ -91,7 +91,7 @@ PeerMemory::PeerMemory(std::vector<Descriptor> descriptors, std::uint64_t check)
 ShmLink::ShmLink(Switchboard& board, std::shared_ptr<Peer> peer, Descriptor socket,
                  Mapping own_ring, PeerMemory theirs)
     : Link(board, std::move(peer),
-           {.shares_parcels = true, .frame_size = 32 << 10, .depth = 0, .looks = 256}),
+           {.frame_size = 64 << 10, .depth = 0, .looks = 256}),
       own_ring_(std::move(own_ring)),
       theirs_(std::move(theirs)),
       outbound_(ring_in(own_ring_)),
@@ -138,7 +138,7 @@ bool ShmLink::send_loan(const Frame& frame, const std::byte* payload, const Parc
   } else if (in_hand_[0].size >= frame.length) {
     std::memcpy(in_hand_[0].data, payload, frame.length);
     loan.number = in_hand_[0].number;
-    in_hand_ = {in_hand_[1], {}};
+    *std::shift_left(in_hand_.begin(), in_hand_.end(), 1) = {};
   } else {
     carriage = Carriage::given;
     lend(arena.copy_of({payload, frame.length}), loan);
@@ -181,7 +181,7 @@ void ShmLink::publish(std::uint32_t cells) {
 void ShmLink::take_back(Block& block) noexcept {
   InHand leaving{block.data, static_cast<std::uint32_t>(block.place), block.size};
   if ((block.place & kWritable) != 0) {
-    leaving = std::exchange(in_hand_[1], std::exchange(in_hand_[0], leaving));
+    for (InHand& kept : in_hand_) std::swap(kept, leaving);
   }
   if (block.place != kAlreadyReturned && leaving.size > 0) {
     returns_.push_back(leaving.number);

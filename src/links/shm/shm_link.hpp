@@ -91,7 +91,7 @@ class ShmLink final : public Link, Lender {
   std::deque<Block> blocks_;
   Block* spare_block_ = nullptr;
   std::size_t borrowed_ = 0;
-  std::array<InHand, 2> in_hand_{};     // read, and kept for sending in: the latest first
+  std::array<InHand, 4> in_hand_{};     // read, and kept for sending in: the latest first
   std::vector<std::uint32_t> returns_;  // loans to end with the next record
   std::size_t returned_bytes_ = 0;
 

@@ -31,7 +31,7 @@ bool should_retry(int error) { return error == EAGAIN || error == EINTR; }
 TcpLink::TcpLink(Switchboard& board, std::shared_ptr<Peer> peer, Descriptor socket,
                  std::string description)
     : Link(board, std::move(peer),
-           {.shares_parcels = false, .frame_size = kMaxPayload, .depth = kDepth, .looks = 64}),
+           {.frame_size = kMaxPayload, .depth = kDepth, .looks = 64}),
       socket_(std::move(socket)),
       description_(std::move(description)),
       buffer_(kBufferSize) {}

@@ -1,0 +1,1 @@
+sennit_add_test(group arguments_test.cpp send_recv_test.cpp work_test.cpp)

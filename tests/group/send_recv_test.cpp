@@ -1,0 +1,174 @@
+#include <gmock/gmock.h>
+
+#include <numeric>
+#include <thread>
+
+#include "links/matcher.hpp"
+#include "support/job.hpp"
+
+namespace sennit::test {
+namespace {
+
+const CallOptions kPosted{.async = true};
+
+std::vector<int> numbers(std::size_t count, int first) {
+  std::vector<int> values(count);
+  std::iota(values.begin(), values.end(), first);
+  return values;
+}
+
+class SendRecv : public testing::TestWithParam<int> {
+ protected:
+  static void run(int ranks, const std::function<void(Group&)>& body) {
+    Job{placed(ranks, GetParam() == 0 ? 1 : ranks)}.run(body);
+  }
+};
+
+TEST_P(SendRecv, CarriesEverySizeBothWays) {
+  run(2, [](Group& group) {
+    const int other = 1 - group.rank();
+    for (std::size_t bytes = 4; bytes <= 4 << 20; bytes *= 2) {
+      for (const std::size_t count : {bytes / 4 - 1, bytes / 4, bytes / 4 + 1}) {
+        const std::vector<int> own = numbers(count, group.rank());
+        std::vector<int> got(count);
+        if (group.rank() == 0) group.send(std::span(own), other);
+        EXPECT_EQ(group.recv(std::span(got), other).source(), other);
+        if (group.rank() == 1) group.send(std::span(own), other);
+        ASSERT_TRUE(got == numbers(count, other)) << count;
+      }
+    }
+  });
+}
+
+TEST_P(SendRecv, MatchesByTagAndKeepsOrderWithinOne) {
+  run(2, [](Group& group) {
+    const std::array<std::size_t, 4> counts{3, 100'000, 5, 70'000};
+    std::vector<std::vector<int>> data;
+    std::vector<Work> works;
+    for (int i = 0; i < 8; ++i) {
+      const int message = group.rank() == 0 ? i : i ^ 1;  // the receiver takes odd tags first
+      std::vector<int>& values = data.emplace_back(
+          numbers(counts[static_cast<std::size_t>(message / 2)], group.rank() == 0 ? message : -1));
+      if (group.rank() == 0) {
+        works.push_back(group.send(std::span(values), 1, message % 2 - 1, kPosted));
+      } else {
+        group.recv(std::span(values), 0, message % 2 - 1);
+        EXPECT_TRUE(values == numbers(values.size(), message)) << message;
+      }
+    }
+    for (Work& work : works) work.wait();
+  });
+}
+
+TEST_P(SendRecv, ShortSendsNeedNoReceiveAndMoreThanTheCreditStillArrive) {
+  run(2, [](Group& group) {
+    const int other = 1 - group.rank();
+    std::vector<int> values = numbers(kEagerLimit / sizeof(int), group.rank());
+    for (int i = 0; i < 8; ++i) group.send(std::span(values), other);
+    const std::vector<int> posted = values;
+    std::vector<Work> works(100);
+    for (Work& work : works) work = group.send(std::span(posted), other, 0, kPosted);
+    group.barrier();
+    for (int i = 0; i < 108; ++i) {
+      values.assign(values.size(), 0);
+      group.recv(std::span(values), other);
+      ASSERT_TRUE(values == numbers(values.size(), other));
+    }
+    for (Work& work : works) work.wait();
+  });
+}
+
+TEST_P(SendRecv, ALongRunOfSendsOutlastsItsLinkAndItsCredit) {
+  run(2, [](Group& group) {
+    for (int i = 0; i < 20'000; ++i) {
+      int value = group.rank() == 0 ? i : -1;
+      group.rank() == 0 ? group.send(std::span(&value, 1), 1) : group.recv(std::span(&value, 1), 0);
+      ASSERT_EQ(value, i);
+    }
+  });
+}
+
+TEST_P(SendRecv, TakesFromAnySourceAndFromItself) {
+  run(3, [](Group& group) {
+    for (const std::size_t count : {1U, 50'000U}) {
+      const std::vector<int> own = numbers(count, group.rank());
+      Work sending = group.send(std::span(own), 0, 0, kPosted);
+      std::vector<int> sources;
+      while (group.rank() == 0 && sources.size() < 3) {
+        std::vector<int> got(count);
+        sources.push_back(group.recv(std::span(got), kAnySource).source());
+        EXPECT_TRUE(got == numbers(count, sources.back()));
+      }
+      if (group.rank() == 0) {
+        EXPECT_THAT(sources, testing::UnorderedElementsAre(0, 1, 2));
+      }
+      sending.wait();
+      group.barrier();
+    }
+  });
+}
+
+TEST_P(SendRecv, AnEarlierPostedReceiveGoesFirst) {
+  run(2, [](Group& group) {
+    int first = 1;
+    int second = 2;
+    Work early;
+    if (group.rank() == 1) early = group.recv(std::span(&(first = 0), 1), 0, 0, kPosted);
+    group.barrier();
+    if (group.rank() == 0) {
+      group.send(std::span(&first, 1), 1);
+      group.send(std::span(&second, 1), 1);
+    } else {
+      group.recv(std::span(&(second = 0), 1), 0);
+      early.wait();
+    }
+    EXPECT_EQ(first, 1);
+    EXPECT_EQ(second, 2);
+  });
+}
+
+TEST_P(SendRecv, AnUnmatchedMessageHoldsUpNothingElse) {
+  run(2, [](Group& group) {
+    std::vector<int> large = numbers(1 << 20, group.rank());
+    Work sending;
+    if (group.rank() == 0) sending = group.send(std::span(large), 1, 0, kPosted);
+    std::vector<int> ones(300'000, 1);
+    group.all_reduce(std::span(ones));
+    EXPECT_EQ(std::ranges::count(ones, 2), std::ssize(ones));
+    if (group.rank() == 1) group.recv(std::span(large), 0);
+    sending.wait();
+    EXPECT_TRUE(large == numbers(large.size(), 0));
+  });
+}
+
+TEST_P(SendRecv, DifferentThreadsSendReceiveAndReduceAtOnce) {
+  run(2, [](Group& group) {
+    const int other = 1 - group.rank();
+    constexpr int kTurns = 200;
+    const auto count_at = [](int turn) { return std::size_t{1} << turn % 17; };
+    const std::jthread sender([&] {
+      for (int turn = 0; turn < kTurns; ++turn) {
+        const std::vector<int> values = numbers(count_at(turn), turn);
+        group.send(std::span(values), other);
+      }
+    });
+    const std::jthread receiver([&] {
+      for (int turn = 0; turn < kTurns; ++turn) {
+        std::vector<int> values(count_at(turn));
+        group.recv(std::span(values), other);
+        EXPECT_TRUE(values == numbers(values.size(), turn));
+      }
+    });
+    for (int turn = 0; turn < kTurns; ++turn) {
+      std::vector<int> values(count_at(turn + 5), turn);
+      group.all_reduce(std::span(values));
+      EXPECT_EQ(std::ranges::count(values, 2 * turn), std::ssize(values));
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Links, SendRecv, testing::Values(0, 1),
+                         [](const auto& test) { return test.param == 0 ? "shm" : "tcp"; });
+
+}  // namespace
+}  // namespace sennit::test

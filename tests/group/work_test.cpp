@@ -1,0 +1,145 @@
+// Asynchronous calls: their order, their handles and their callbacks.
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <future>
+#include <latch>
+#include <thread>
+
+#include "support/job.hpp"
+
+namespace sennit::test {
+namespace {
+
+const CallOptions kAsync{.async = true};
+
+int sum_of(Group& group, int value) {
+  group.all_reduce(std::span(&value, 1));
+  return value;
+}
+
+TEST(Work, CallsFinishWithNobodyWaiting) {
+  Job{{0, 0, 1}}.run([](Group& group) {
+    std::vector<float> values(1 << 20, 1);
+    const Work work = group.all_reduce(std::span(values), Op::sum, kAsync);
+    while (!work.done()) std::this_thread::sleep_for(1ms);
+    EXPECT_EQ(work.error(), nullptr);
+    EXPECT_EQ(std::ranges::count(values, 3), std::ssize(values));
+  });
+}
+
+TEST(Work, CallsRunInTheOrderMadeWhoeverBlocks) {
+  Job{placed(2)}.run([](Group& group) {
+    std::int64_t value = 1;
+    for (int call = 0; call < 40; ++call) {
+      group.all_reduce(std::span(&value, 1), Op::sum, {.async = (call + group.rank()) % 3 != 0});
+    }
+    group.barrier();
+    EXPECT_EQ(value, std::int64_t{1} << 40);
+    EXPECT_EQ(group.calls(), 41);
+  });
+}
+
+TEST(Work, ARootMayRunFarAheadOfItsReceivers) {
+  Job{{0, 0, 1}}.run([](Group& group) {
+    if (group.rank() != 0) std::this_thread::sleep_for(100ms);
+    for (int call = 0; call < 3000; ++call) {
+      std::vector<int> values(call % 7 == 0 ? 1000 : 1, group.rank() == 0 ? call : -1);
+      group.broadcast(std::span(values), 0);
+      ASSERT_EQ(values.back(), call);
+    }
+  });
+}
+
+TEST(Work, AWaitThatRunsOutLeavesTheCallPending) {
+  std::latch timed_out(1);
+  Job{placed(2)}.run([&](Group& group) {
+    int value = 1;
+    if (group.rank() == 1) timed_out.wait();
+    Work work = group.all_reduce(std::span(&value, 1), Op::sum, kAsync);
+    if (group.rank() == 0) {
+      const auto error = error_of([&] { work.wait(20ms); });
+      timed_out.count_down();
+      ASSERT_TRUE(error);
+      EXPECT_EQ(error->cause(), Cause::still_pending);
+      EXPECT_THAT(error->what(), testing::HasSubstr("waiting for rank 1"));
+    }
+    work.wait();
+    work.wait();
+    EXPECT_EQ(value, 2);
+  });
+}
+
+TEST(Work, ADroppedHandleKeepsItsBuffersUntilTheCallEnds) {
+  std::latch dropped(1);
+  Job{placed(2)}.run([&](Group& group) {
+    std::promise<int> released;
+    std::shared_ptr<int> value(new int(1), [&](const int* last) {
+      released.set_value(*last);
+      delete last;
+    });
+    if (group.rank() == 1) dropped.wait();
+    group.all_reduce(std::span(value.get(), 1), Op::sum, {.async = true, .keep_alive = value});
+    value.reset();
+    if (group.rank() == 0) dropped.count_down();
+    EXPECT_EQ(released.get_future().get(), 2);
+  });
+}
+
+TEST(Work, ACallbacksCollectivesRunAheadOfThoseQueued) {
+  std::latch queued(1);
+  Job{placed(2)}.run([&](Group& group) {
+    int first = 1;
+    int inner = 0;
+    std::array<int, 2> last{5, 6};
+    if (group.rank() == 1) {
+      queued.wait();
+      group.all_reduce(std::span(&first, 1));
+      inner = sum_of(group, 10);
+    } else {
+      group.all_reduce(std::span(&first, 1), Op::sum, kAsync).then([&](const auto& error) {
+        EXPECT_EQ(error, nullptr);
+        inner = sum_of(group, 10 * first);
+      });
+    }
+    Work work = group.all_reduce(std::span(last), Op::sum, kAsync);
+    if (group.rank() == 0) queued.count_down();
+    work.wait();
+    EXPECT_EQ(inner, 30);
+    EXPECT_THAT(last, testing::ElementsAre(10, 12));
+  });
+}
+
+TEST(Work, ABodyTakesItsPlaceInTheSequenceAndMayThrow) {
+  Job{placed(2)}.run([](Group& group) {
+    int value = 1;
+    group.all_reduce(std::span(&value, 1), Op::sum, kAsync);
+    group.enqueue([&] { value = sum_of(group, value + 1); });
+    Work thrower = group.enqueue([] { throw std::range_error("from the body"); });
+    group.all_reduce(std::span(&value, 1));
+    EXPECT_EQ(value, 12);
+    EXPECT_THROW(thrower.wait(), std::range_error);
+  });
+}
+
+TEST(Work, GroupsProgressIndependently) {
+  Job{{0, 0, 1}}.run([](Group& world) {
+    Group other = world.subgroup(std::array{2, 1, 0}, {.name = "other"});
+    std::vector<int> one(400'000, 1);
+    std::vector<int> two(400'000, 2);
+    // Ranks start the two in different orders.
+    const bool swaps = world.rank() == 1;
+    Work posted = (swaps ? other : world).all_reduce(std::span(swaps ? two : one), {}, kAsync);
+    (swaps ? world : other).all_reduce(std::span(swaps ? one : two));
+    posted.wait();
+    EXPECT_EQ(std::ranges::count(one, 3), std::ssize(one));
+    EXPECT_EQ(std::ranges::count(two, 6), std::ssize(two));
+    const std::jthread beside([&] {
+      for (int call = 0; call < 500; ++call) EXPECT_EQ(sum_of(other, call), 3 * call);
+    });
+    for (int call = 0; call < 500; ++call) EXPECT_EQ(sum_of(world, -call), -3 * call);
+  });
+}
+
+}  // namespace
+}  // namespace sennit::test
