@@ -17,6 +17,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 
 import sennit
+from sennit._programs import locate
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -95,11 +96,10 @@ def _fail(message: str) -> NoReturn:
 
 
 def _program() -> Path:
-    # An editable install keeps compiled files in a directory of their own.
-    for directory in sennit.__path__:
-        if (program := Path(directory, "sennit-bench")).is_file():
-            return program
-    _fail("the program sennit-bench is missing from the package: install Sennit again with pip")
+    try:
+        return locate("sennit-bench")
+    except sennit.Error as error:
+        _fail(str(error).removeprefix("sennit: "))
 
 
 def _measure(command: list[str]) -> tuple[list[Cell], int]:

@@ -8,8 +8,7 @@ namespace sennit {
 class SelfLink final : public Link {
  public:
   SelfLink(Switchboard& board, std::shared_ptr<Peer> peer)
-      : Link(board, std::move(peer),
-             {.frame_size = 64 << 10, .depth = 0, .looks = 0}) {}
+      : Link(board, std::move(peer), {.frame_size = 64 << 10, .depth = 0, .looks = 0}) {}
 
   bool send(const Frame& frame, const std::byte* payload, const Parcel* holder) override {
     frames_.push(

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdio>
 
-
 #include "collectives/simulation.hpp"
 
 namespace sennit::test {
@@ -53,8 +52,9 @@ TEST(Traffic, RoundsAndSocketsOfShortCallsGrowWithTheLogarithm) {
 
 // Prints the table of docs/performance.md.
 TEST(Traffic, DISABLED_Table) {
-  for (const Kind kind : {Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather, Kind::all_to_all,
-                          Kind::reduce, Kind::broadcast, Kind::gather, Kind::scatter}) {
+  for (const Kind kind :
+       {Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather, Kind::all_to_all, Kind::reduce,
+        Kind::broadcast, Kind::gather, Kind::scatter}) {
     std::printf("| %s |", name(kind));
     for (const int ranks : {16, 64, 256}) {
       const Placement placement = placed(ranks, ranks / 8);

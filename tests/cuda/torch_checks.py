@@ -1,7 +1,7 @@
 """The checks that scripts/gpu-check makes through torch: `torch_checks.py NAME cuda|cpu`.
 
-Ranks are forked before CUDA is touched, and take the GPUs in turn. With `cpu`, all but the few lines
-that only CUDA has are rehearsed on CPU tensors.
+Ranks are forked before CUDA is touched, and take the GPUs in turn. With `cpu`, all but the few
+lines that only CUDA has are rehearsed on CPU tensors.
 """
 
 import faulthandler

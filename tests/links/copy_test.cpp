@@ -10,7 +10,8 @@ namespace {
 
 TEST(Copy, WritesExactlyItsRangeAtEveryAlignment) {
   std::array<std::byte, 400> from{};
-  std::ranges::generate(from, [next = 0]() mutable { return static_cast<std::byte>(next++ % 255 + 1); });
+  std::ranges::generate(from,
+                        [next = 0]() mutable { return static_cast<std::byte>(next++ % 255 + 1); });
   for (const bool past_cache : {false, true}) {
     for (std::size_t start = 0; start < 65; ++start) {
       for (std::size_t size = 0; size < 260; ++size) {

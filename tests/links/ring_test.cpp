@@ -13,7 +13,9 @@ namespace {
 TEST(Ring, CarriesRecordsOfEveryLengthInOrderBetweenThreads) {
   const auto memory = std::make_unique<RingMemory>();
   constexpr std::uint32_t kRecords = 20'000;
-  const auto cells_of = [](std::uint32_t index) { return 1 + index * 7 % RingMemory::kLongestRecord; };
+  const auto cells_of = [](std::uint32_t index) {
+    return 1 + index * 7 % RingMemory::kLongestRecord;
+  };
   const std::jthread writing([&] {
     RingWriter writer(*memory);
     for (std::uint32_t index = 0; index < kRecords; ++index) {
@@ -26,7 +28,8 @@ TEST(Ring, CarriesRecordsOfEveryLengthInOrderBetweenThreads) {
   std::uint32_t wrong = 0;
   for (std::uint32_t index = 0; index < kRecords; ++index) {
     while (reader.peek() == nullptr) std::this_thread::yield();
-    wrong += std::memcmp(reader.peek() + cells_of(index) * RingMemory::kCellSize - 4, &index, 4) != 0;
+    wrong +=
+        std::memcmp(reader.peek() + cells_of(index) * RingMemory::kCellSize - 4, &index, 4) != 0;
     reader.pop(cells_of(index));
   }
   EXPECT_EQ(wrong, 0);

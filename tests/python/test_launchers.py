@@ -24,7 +24,7 @@ def test_the_doctor(launcher):
     assert output.count("all 2 directions carried checked data") == 1
 
 
-@pytest.mark.parametrize("page", ["docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_snippets_of(page, tmp_path):
     """A page's snippets, one after another, are a program for two ranks."""
     snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)

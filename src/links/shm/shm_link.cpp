@@ -90,8 +90,7 @@ PeerMemory::PeerMemory(std::vector<Descriptor> descriptors, std::uint64_t check)
 
 ShmLink::ShmLink(Switchboard& board, std::shared_ptr<Peer> peer, Descriptor socket,
                  Mapping own_ring, PeerMemory theirs)
-    : Link(board, std::move(peer),
-           {.frame_size = 64 << 10, .depth = 0, .looks = 256}),
+    : Link(board, std::move(peer), {.frame_size = 64 << 10, .depth = 0, .looks = 256}),
       own_ring_(std::move(own_ring)),
       theirs_(std::move(theirs)),
       outbound_(ring_in(own_ring_)),

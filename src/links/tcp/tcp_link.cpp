@@ -30,8 +30,7 @@ bool should_retry(int error) { return error == EAGAIN || error == EINTR; }
 
 TcpLink::TcpLink(Switchboard& board, std::shared_ptr<Peer> peer, Descriptor socket,
                  std::string description)
-    : Link(board, std::move(peer),
-           {.frame_size = kMaxPayload, .depth = kDepth, .looks = 64}),
+    : Link(board, std::move(peer), {.frame_size = kMaxPayload, .depth = kDepth, .looks = 64}),
       socket_(std::move(socket)),
       description_(std::move(description)),
       buffer_(kBufferSize) {}
