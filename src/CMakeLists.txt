@@ -10,8 +10,8 @@ set_target_properties(sennit_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GRO
 # From the bottom up: a folder uses only those above it in this list.
 add_subdirectory(base)
 add_subdirectory(reduce)
-add_subdirectory(store)
 add_subdirectory(runtime)
+add_subdirectory(store)
 add_subdirectory(links)
 add_subdirectory(connect)
 add_subdirectory(watch)

@@ -40,7 +40,7 @@ Buffer Arguments::admit(nb::handle object, Use use) {
     const nb::object dense = nb::module_::import_("sennit._arrays").attr("dense_copy")(object);
     entry.array = Array(dense);
     if (!array.memory.is_dense()) object_to("is on a GPU and not contiguous. Pass a dense copy.");
-    if (use != Use::read) device_copies_.emplace_back(nb::borrow(object), dense);
+    device_copies_.push_back({nb::borrow(object), dense, use});
   }
   Buffer buffer(array.memory.data, array.memory.bytes() / size_of(array.dtype), array.dtype,
                 array.device);
@@ -85,9 +85,17 @@ void Arguments::unpack() {
   });
 }
 
+void Arguments::copy_again() const {
+  for (const auto& [original, dense, use] : device_copies_) {
+    if (use == Use::write) continue;
+    nb::module_::import_("sennit._arrays").attr("copy")(dense, original);
+    std::ignore = Array(dense);  // which orders the call after the copy
+  }
+}
+
 void Arguments::copy_back() {
-  for (const auto& [output, dense] : std::exchange(device_copies_, {})) {
-    nb::module_::import_("sennit._arrays").attr("copy_back")(output, dense);
+  for (const auto& [original, dense, use] : std::exchange(device_copies_, {})) {
+    if (use != Use::read) nb::module_::import_("sennit._arrays").attr("copy")(original, dense);
   }
 }
 

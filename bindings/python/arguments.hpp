@@ -40,10 +40,13 @@ class Arguments {
   // Writes the outputs. A second call does nothing.
   void unpack();
 
-  // The same for outputs on a GPU.
+  // The same for arrays on a GPU, whose copies are first made when they are added.
+  [[nodiscard]] bool has_device_copies() const { return !device_copies_.empty(); }
+  void copy_again() const;
   void copy_back();
 
   // Of the first array.
+  [[nodiscard]] int device() const { return entries_.empty() ? kHost : entries_[0].array.device; }
   [[nodiscard]] std::span<const std::int64_t> shape() const;
 
  private:
@@ -53,6 +56,12 @@ class Arguments {
     std::unique_ptr<std::byte[]> host_copy{};  // NOLINT(*-c-arrays): left uninitialised
   };
 
+  struct DeviceCopy {
+    nb::object original;
+    nb::object dense;
+    Use use;
+  };
+
   Buffer admit(nb::handle object, Use use);
 
   const char* call_;
@@ -60,7 +69,7 @@ class Arguments {
   bool has_host_copies_ = false;
   std::once_flag unpacked_;
   std::vector<Entry> entries_;
-  std::vector<std::pair<nb::object, nb::object>> device_copies_;  // each after its output
+  std::vector<DeviceCopy> device_copies_;
 };
 
 }  // namespace sennit::python

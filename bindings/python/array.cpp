@@ -80,7 +80,7 @@ DType dtype_named(std::string_view text) {
 bool holds_objects(std::string_view format) {
   bool is_in_name = false;  // a field's, which stands between colons
   for (const char letter : format) {
-    is_in_name ^= letter == ':';
+    if (letter == ':') is_in_name = !is_in_name;
     if (letter == 'O' && !is_in_name) return true;
   }
   return false;

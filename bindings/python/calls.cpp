@@ -63,22 +63,24 @@ Caller::Caller(const std::function<Group()>& join) {
     if (PyGILState_GetThisThreadState() == nullptr || PyGILState_Check() == 0) return delete group;
     without_gil([group] { delete group; });
   };
-  without_gil([&] { group_.reset(new Group(join()), close); });
+  without_gil([&] { group_ = {new Group(join()), close}; });
 }
 
+// An earlier call may yet write what this one reads, so a copy must wait for the call's turn too.
 Pending Caller::collective(std::shared_ptr<Arguments> arguments, bool async, Call call) {
-  const bool may_start_later = async || posted_ != ended_;
-  const std::uint64_t earlier = posted_;
-  if (async) ++posted_;
-  Pending pending = may_start_later && arguments->has_host_copies()
-                        ? in_turn(std::move(arguments), async, std::move(call))
-                        : at_once(std::move(arguments), async, call);
-  if (!async) ended_ = earlier;
-  return pending;
+  const bool has_device_copies = arguments->has_device_copies();
+  if (!has_device_copies && !arguments->has_host_copies()) {
+    return at_once(std::move(arguments), async, call);
+  }
+  without_gil([&] { call(*group_, {.only_check = true}); });
+  // Only an array's own library can copy it on a GPU, and that needs this thread.
+  if (async && !has_device_copies) return in_turn(std::move(arguments), std::move(call));
+  without_gil([&] { group_->await_turn(arguments->device()); });
+  arguments->copy_again();
+  return at_once(std::move(arguments), false, call);
 }
 
-// An earlier call may yet write what this one reads, so the copying must wait for its turn too.
-Pending Caller::in_turn(std::shared_ptr<Arguments> arguments, bool async, Call call) {
+Pending Caller::in_turn(std::shared_ptr<Arguments> arguments, Call call) {
   Work work;
   without_gil([&] {
     work = group_->enqueue([group = group_, arguments, call = std::move(call)] {
@@ -87,9 +89,7 @@ Pending Caller::in_turn(std::shared_ptr<Arguments> arguments, bool async, Call c
       arguments->unpack();
     });
   });
-  Pending pending(std::move(work), std::move(arguments), group_);
-  if (!async) pending.wait(std::nullopt);
-  return pending;
+  return Pending(std::move(work), std::move(arguments), group_);
 }
 
 Pending Caller::at_once(std::shared_ptr<Arguments> arguments, bool async, const Call& call) {

@@ -48,13 +48,9 @@ class Caller {
   Pending at_once(std::shared_ptr<Arguments> arguments, bool async, const Call& call);
 
  private:
-  Pending in_turn(std::shared_ptr<Arguments> arguments, bool async, Call call);
+  Pending in_turn(std::shared_ptr<Arguments> arguments, Call call);
 
   std::shared_ptr<Group> group_;
-  // How many asynchronous collectives were made, and how many of them are known to have ended
-  // because a later blocking one has. Guarded by the GIL.
-  std::uint64_t posted_ = 0;
-  std::uint64_t ended_ = 0;
 };
 
 }  // namespace sennit::python

@@ -37,10 +37,17 @@ std::string utf8(nb::handle text) {
   return {bytes.c_str(), bytes.size()};
 }
 
+// Such as KeyboardInterrupt and SystemExit, which must reach the program whatever else happens.
+bool is_interruption(PyObject* exception) {
+  return exception != nullptr && PyErr_GivenExceptionMatches(exception, PyExc_Exception) == 0;
+}
+
 void check_interrupt() {
   // Python runs signal handlers on the main thread alone, so the others need not queue for the GIL.
   if (!on_main_thread()) return;
   const Visit visit;
+  // One that came in the middle of a store's method was taken for the store breaking.
+  if (is_interruption(raised)) throw std::runtime_error("interrupted");
   if (PyErr_CheckSignals() != 0) throw_through_core(nb::python_error());
 }
 
@@ -81,7 +88,7 @@ void return_to_python(PyThreadState* thread, const std::exception_ptr& error) {
   // Closing the groups at exit wakes the daemon threads that wait in them. They stay here.
   while (!take_gil([thread] { PyEval_RestoreThread(thread); })) pause();
   const nb::object original = nb::steal(std::exchange(raised, nullptr));
-  if (!error) return;
+  if (!error && !is_interruption(original.ptr())) return;
   if (!original.is_valid()) std::rethrow_exception(error);
   PyErr_SetObject(original.type().ptr(), original.ptr());
   throw nb::python_error();

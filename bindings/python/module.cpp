@@ -249,6 +249,6 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate);
   define_work(module);
   define_group(module);
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(prepare_for_exit));
+  module.def("prepare_for_exit", prepare_for_exit);
   pthread_atfork(nullptr, nullptr, forget_other_threads);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
+#include <utility>
 
 namespace sennit::python {
 namespace {
@@ -33,7 +34,7 @@ void copy_all(const Strided& memory, std::byte* dense) {
   if (memory.bytes() == 0) return;
   Axes axes = memory.axes;
   std::size_t run = memory.item_size;
-  if (!axes.empty() && axes.back().stride == static_cast<std::int64_t>(run)) {
+  if (!axes.empty() && std::cmp_equal(axes.back().stride, run)) {
     run *= static_cast<std::size_t>(axes.back().extent);
     axes = axes.first(axes.size() - 1);
   }
@@ -61,7 +62,7 @@ void Strided::add_axis(std::int64_t extent, std::int64_t stride) {
 
 bool Strided::is_dense() const {
   return bytes() == 0 || axes.empty() ||
-         (axes.size() == 1 && axes.front().stride == static_cast<std::int64_t>(item_size));
+         (axes.size() == 1 && std::cmp_equal(axes.front().stride, item_size));
 }
 
 bool Strided::repeats_items() const {

@@ -17,6 +17,8 @@ namespace {
 // torch.distributed's SHRINK_ABORT.
 constexpr int kShrinkAbort = 1;
 
+constexpr std::chrono::seconds kLongestBatch{1};
+
 GroupOptions group_options(const Identity& identity) {
   return {.name = identity.name,
           .timeout = identity.timeout,
@@ -124,12 +126,11 @@ void Backend::registerOnCompletionHook(CompletionHook&& hook) {
   timed_ = true;
 }
 
-// An empty body takes its turn behind every collective and its callbacks. torch calls this as it
-// destroys a group, so a failure is left for the calls themselves to report.
+// torch calls this as it destroys a group, so a failure is left for the calls themselves to report.
 void Backend::waitForPendingWorks() {
   const WithoutGil released;
   try {
-    for (const int device : {kHost, gpu_.load()}) group_->enqueue([] {}, device).wait();
+    for (const int device : {kHost, gpu_.load()}) group_->await_turn(device);
   } catch (const Error&) {
     return;
   }
@@ -161,13 +162,23 @@ c10::intrusive_ptr<CallWork> Backend::make_work(const Call& call) {
 }
 
 // Calls start when they are issued, and none blocks another, so a batch only collects handles.
-void Backend::startCoalescing() { batching_ = true; }
+void Backend::startCoalescing() {
+  endCoalescing();
+  const std::scoped_lock lock(batch_mutex_);
+  batch_began_ = std::chrono::steady_clock::now();
+  batching_ = true;
+}
 
-WorkPtr Backend::hand_out(WorkPtr work) {
-  if (batching_) {
-    const std::scoped_lock lock(batch_mutex_);
-    batch_.push_back(work);
+WorkPtr Backend::hand_out(CallWorkPtr work) {
+  if (!batching_) return work;
+  std::vector<CallWorkPtr> earlier;  // outlives the lock, since freeing a tensor may need the GIL
+  const std::scoped_lock lock(batch_mutex_);
+  // torch never ends a batch that an exception has left, so an old one lets go of what is done.
+  if (std::chrono::steady_clock::now() - batch_began_ > kLongestBatch) {
+    earlier.swap(batch_);
+    std::ranges::copy_if(earlier, std::back_inserter(batch_), &CallWork::is_outstanding);
   }
+  batch_.push_back(work);
   return work;
 }
 

@@ -25,8 +25,10 @@ inline constexpr const char* kBackendName = "sennit";
 
 // What torch knows a group by.
 struct Identity {
-  int global_rank(int rank) const { return global_ranks.empty() ? rank : global_ranks[rank]; }
-  std::vector<int> global_ranks_of(std::vector<int> ranks) const {
+  [[nodiscard]] int global_rank(int rank) const {
+    return global_ranks.empty() ? rank : global_ranks[rank];
+  }
+  [[nodiscard]] std::vector<int> global_ranks_of(std::vector<int> ranks) const {
     for (int& rank : ranks) rank = global_rank(rank);
     return ranks;
   }
@@ -138,7 +140,7 @@ class Backend final : public c10d::Backend {
 
   c10::intrusive_ptr<CallWork> make_work(const Call& call);
   // Returns `work`, having added it to the batch if one is open.
-  WorkPtr hand_out(WorkPtr work);
+  WorkPtr hand_out(CallWorkPtr work);
   BackendPtr subgroup(const std::vector<int>& ranks, Identity identity);
 
   // Shared with queued calls, which may outlive this object.
@@ -153,7 +155,8 @@ class Backend final : public c10d::Backend {
 
   std::atomic<bool> batching_ = false;
   std::mutex batch_mutex_;
-  std::vector<WorkPtr> batch_;
+  std::vector<CallWorkPtr> batch_;
+  std::chrono::steady_clock::time_point batch_began_;
 };
 
 }  // namespace sennit::adapter

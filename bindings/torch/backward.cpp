@@ -22,7 +22,11 @@ bool is_in_ddp_hook() {
 
 // DDP queues its own wait only after it has started the last bucket.
 void before_ddp_waits(std::function<void()> wait) {
-  torch::autograd::Engine::get_default_engine().queue_callback(std::move(wait));
+  torch::autograd::Engine::get_default_engine().queue_callback([wait = std::move(wait)] {
+    // A backward pass that runs within a node, as a checkpoint's does, is not the one that DDP
+    // ends.
+    if (!torch::autograd::get_current_node()) wait();
+  });
 }
 
 }  // namespace sennit::adapter

@@ -38,7 +38,7 @@ class Checks {
 
   // The entry of one of c10d's lists over a rank's devices, of which there can be only one.
   template <class Entry>
-  const Entry& only(const std::vector<Entry>& list, Name name) const {
+  [[nodiscard]] const Entry& only(const std::vector<Entry>& list, Name name) const {
     length(list.size(), name, 1, "as a rank uses one device");
     return list.front();
   }
@@ -56,15 +56,17 @@ class Checks {
   void one_part_per_rank(const Tensor& whole, Name name, const Tensor& part, Name part_name) const;
   // `rows` cut `tensor` into one part for each rank; none mean equal parts. Returns the number of
   // elements in the part of `rank`.
+  // NOLINTNEXTLINE(*-nodiscard): some callers want only the check
   std::int64_t split(const Tensor& tensor, Name name, c10::IntArrayRef rows, Name rows_name,
                      int rank) const;
 
+  // NOLINTNEXTLINE(*-nodiscard): some callers want only the check
   int rank(std::int64_t rank, Name name) const;
   // `op` has a meaning for the tensor's dtype.
-  Reduction reduction(const c10d::ReduceOp& op, const Tensor& tensor) const;
+  [[nodiscard]] Reduction reduction(const c10d::ReduceOp& op, const Tensor& tensor) const;
 
  private:
-  Reduction translate(const c10d::ReduceOp& op) const;
+  [[nodiscard]] Reduction translate(const c10d::ReduceOp& op) const;
 
   const char* call_;
   int size_;

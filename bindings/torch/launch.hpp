@@ -21,7 +21,7 @@ namespace sennit::adapter {
 // collective only ever gets a blocking Step, so the Work that it returns does not matter.
 struct Step {
   // The options for a call whose messages show the shape of `tensor`.
-  CallOptions about(const Tensor& tensor) const {
+  [[nodiscard]] CallOptions about(const Tensor& tensor) const {
     CallOptions shown = options;
     shown.shape = {tensor.sizes().data(), tensor.sizes().size()};
     return shown;
@@ -88,15 +88,19 @@ WorkPtr Backend::launch(const Call& call, const TorchOptions& options, Issue iss
       work = make_work(call);
     }
 
+    const bool is_direct = !call.compound && are_plain(call.inputs) && are_plain(call.outputs);
     if (!options.asyncOp) {
+      // Its inputs may be the outputs of earlier calls, which the core's own call would wait for.
+      if (!is_direct) group_->await_turn(device.is_cuda() ? device.index() : kHost);
       run_now(*group_, call.inputs, call.outputs, timeout, issue);
+      if (!is_direct) finish_stream(device);
       if (!work) return {};
       work->follow({});
-    } else if (!call.compound && are_plain(call.inputs) && are_plain(call.outputs)) {
+    } else if (is_direct) {
       const CallOptions async{.async = true,
                               .timeout = timeout,
-                              .keep_alive = work->operands(),
-                              .stream = current_stream(device)};
+                              .stream = current_stream(device),
+                              .keep_alive = work->operands()};
       work->follow(issue(Step{*group_, call.inputs, call.outputs, async}));
     } else {
       work->follow(run_later(group_, work->operands(), timeout, issue));

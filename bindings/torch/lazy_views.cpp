@@ -17,7 +17,7 @@ namespace sennit::adapter {
 namespace {
 
 bool is_served_by_sennit(std::span<const c10::IValue> arguments, c10::DispatchKeySet keys) {
-  const auto group_type = c10::getCustomClassType<c10::intrusive_ptr<c10d::ProcessGroup>>();
+  const auto& group_type = c10::getCustomClassType<c10::intrusive_ptr<c10d::ProcessGroup>>();
   const auto found = std::ranges::find_if(arguments, [&](const c10::IValue& argument) {
     return argument.isCustomClass() && argument.type() == group_type;
   });

@@ -18,9 +18,9 @@ namespace {
 // c10d does not say whether the caller will wait at once, so these are always asynchronous.
 CallOptions posting(const Tensor& tensor, std::shared_ptr<void> keep_alive) {
   return {.async = true,
+          .stream = current_stream(tensor.device()),
           .shape = {tensor.sizes().data(), tensor.sizes().size()},
-          .keep_alive = std::move(keep_alive),
-          .stream = current_stream(tensor.device())};
+          .keep_alive = std::move(keep_alive)};
 }
 
 // Beyond any tag that torch can pass.
@@ -100,7 +100,7 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_al
   const auto follow = [&] {
     int missing = kNobody;
     group_->send({}, 0, tag);
-    group_->recv(std::span(&missing, 1), 0, tag);
+    group_->recv(std::span(&missing, 1), 0, tag, {.timeout = timeout + timeout_.load()});
     if (missing == kNobody) return;
     throw Error(Cause::late,
                 c10::str("rank ", missing, " did not reach monitoredBarrier in time.\nRank ",

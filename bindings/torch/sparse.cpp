@@ -19,7 +19,7 @@ std::vector<std::int64_t> gather_entry_counts(const Step& step, const Tensor& sp
   const Tensor heard = at::empty({step.group.size() * sent.numel()}, sent.options());
   step.group.all_gather(buffer_of(sent), buffer_of(heard), step.options);
   const Tensor on_host = heard.cpu();
-  const std::int64_t* all = on_host.const_data_ptr<std::int64_t>();
+  const auto* all = on_host.const_data_ptr<std::int64_t>();
 
   const auto row = [&](int rank) { return c10::IntArrayRef(&all[rank * own.size()], own.size()); };
   const auto describe = [&](int rank) {

@@ -40,21 +40,25 @@ void* current_cuda_stream(c10::DeviceIndex device) {
 }
 
 void run_aside(c10::Device device, const std::function<void()>& steps) {
-  if (!device.is_cuda()) return steps();
-  const c10::Stream stream = *side_stream(device);
-  const c10::StreamGuard guard(stream);
+  const std::optional<c10::Stream> stream = side_stream(device);
+  if (!stream) return steps();
+  const c10::StreamGuard guard(*stream);
   try {
     steps();
   } catch (const std::exception&) {
-    stream.synchronize();
+    stream->synchronize();
     throw;
   }
-  stream.synchronize();
+  stream->synchronize();
 }
 
 std::optional<c10::Stream> stream_object(c10::Device device) {
   if (!device.is_cuda()) return std::nullopt;
   return c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device);
+}
+
+void finish_stream(c10::Device device) {
+  if (const auto stream = stream_object(device)) stream->synchronize();
 }
 
 void hand_over_entries(Tensors tensors, c10::Stream user) {

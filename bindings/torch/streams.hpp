@@ -31,6 +31,8 @@ void run_aside(c10::Device device, const std::function<void()>& steps);
 
 // The current stream as torch knows it; none for the CPU.
 std::optional<c10::Stream> stream_object(c10::Device device);
+// Waits until the device has done what is on that stream.
+void finish_stream(c10::Device device);
 // Tells torch's allocator that `user` will read the entries that run_aside() gave sparse tensors.
 void hand_over_entries(Tensors tensors, c10::Stream user);
 

@@ -130,7 +130,7 @@ bool CallWork::wait(std::chrono::milliseconds timeout) {
   }
   if (future) future->wait();
   if (error) raise(error);
-  synchronize();
+  c10d::Work::synchronize();  // NOLINT(bugprone-parent-virtual-call): the override is this wait
   return true;
 }
 
@@ -161,11 +161,11 @@ FuturePtr CallWork::getFuture() {
 }
 
 bool BatchWork::isCompleted() {
-  return std::ranges::all_of(works_, [](const WorkPtr& work) { return work->isCompleted(); });
+  return std::ranges::all_of(works_, [](const CallWorkPtr& work) { return work->isCompleted(); });
 }
 
 std::exception_ptr BatchWork::exception() const {
-  for (const WorkPtr& work : works_) {
+  for (const CallWorkPtr& work : works_) {
     if (std::exception_ptr error = work->exception()) return error;
   }
   return nullptr;
@@ -173,27 +173,32 @@ std::exception_ptr BatchWork::exception() const {
 
 std::vector<Tensor> BatchWork::result() {
   std::vector<Tensor> tensors;
-  for (const WorkPtr& work : works_) std::ranges::move(work->result(), std::back_inserter(tensors));
+  for (const CallWorkPtr& work : works_)
+    std::ranges::move(work->result(), std::back_inserter(tensors));
   return tensors;
 }
 
 bool BatchWork::wait(std::chrono::milliseconds timeout) {
-  for (const WorkPtr& work : works_) work->wait(timeout);
+  for (const CallWorkPtr& work : works_) work->wait(timeout);
   return true;
 }
 
 void BatchWork::abort() {
-  for (const WorkPtr& work : works_) work->abort();
+  for (const CallWorkPtr& work : works_) work->abort();
 }
 
 FuturePtr BatchWork::getFuture() {
   c10::List<FuturePtr> futures(c10::FutureType::create(c10::ListType::ofTensors()));
-  for (const WorkPtr& work : works_) futures.push_back(work->getFuture());
-  const auto collect = [batch = c10::intrusive_ptr<BatchWork>::reclaim_copy(this)](auto& all) {
-    if (all.hasError()) std::rethrow_exception(all.exception_ptr());
-    return c10::IValue(batch->result());
-  };
-  return c10::collectAll(futures)->then(collect, c10::ListType::ofTensors());
+  for (const CallWorkPtr& work : works_) futures.push_back(work->getFuture());
+  const auto on_gpu = std::ranges::find_if(works_, [](auto& w) { return w->device().is_cuda(); });
+  const c10::Device device = on_gpu != works_.end() ? (*on_gpu)->device() : at::kCPU;
+  FuturePtr future = future_of_tensors(device);
+  c10::collectAll(futures)->addCallback([batch = c10::intrusive_ptr<BatchWork>::reclaim_copy(this),
+                                         future, device](auto& all) {
+    const c10::OptionalStreamGuard guard(side_stream(device));
+    all.hasError() ? future->setError(all.exception_ptr()) : future->markCompleted(batch->result());
+  });
+  return future;
 }
 
 }  // namespace sennit::adapter

@@ -39,6 +39,7 @@ class BasicWork : public c10d::Work {
 
   bool isSuccess() const override { return !exception(); }
   FuturePtr getFutureResult() override;
+  void synchronize() override { wait(kNoTimeout); }
   // torch's would park the stream on a kernel, behind which a call's own copies could be stuck.
   void blockCurrentStream() override { wait(kNoTimeout); }
 };
@@ -48,6 +49,9 @@ class CallWork final : public BasicWork {
  public:
   CallWork(Origin origin, c10d::OpType type, Tensors inputs, Tensors outputs);
 
+  c10::Device device() const { return device_of(operands_->inputs, operands_->outputs); }
+  // Whether a wait would block, raise or unpack.
+  bool is_outstanding() const { return !call_.done() || call_.error() || stand_ins_; }
   // For the call to keep alive.
   const std::shared_ptr<Operands>& operands() const { return operands_; }
   // Takes the call's handle, before this object is shared. If the call writes `stand_ins` in place
@@ -69,7 +73,6 @@ class CallWork final : public BasicWork {
  private:
   using Clock = std::chrono::steady_clock;
 
-  c10::Device device() const { return device_of(operands_->inputs, operands_->outputs); }
   bool needs_settling() const { return stand_ins_ || !origin_.event.empty() || origin_.timed; }
   // Does what is left to do once the call has ended, and returns the outcome. The first of any
   // number of threads does the work, so a waiter never depends on a callback's turn.
@@ -92,10 +95,12 @@ class CallWork final : public BasicWork {
   FuturePtr future_;  // null until it is taken
 };
 
+using CallWorkPtr = c10::intrusive_ptr<CallWork>;
+
 // The calls between startCoalescing and endCoalescing.
 class BatchWork final : public BasicWork {
  public:
-  BatchWork(int rank, std::vector<WorkPtr> works)
+  BatchWork(int rank, std::vector<CallWorkPtr> works)
       : BasicWork(rank, c10d::OpType::COALESCED), works_(std::move(works)) {}
 
   bool isCompleted() override;
@@ -106,7 +111,7 @@ class BatchWork final : public BasicWork {
   FuturePtr getFuture() override;
 
  private:
-  std::vector<WorkPtr> works_;
+  std::vector<CallWorkPtr> works_;
 };
 
 }  // namespace sennit::adapter

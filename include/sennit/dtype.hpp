@@ -82,6 +82,7 @@ template <class T>
 consteval DType dtype_of() {
   using enum DType;
   using U = std::remove_cv_t<T>;
+  static_assert(!std::integral<U> || sizeof(U) <= 8, "no dtype: pass std::as_bytes(...)");
   if constexpr (std::same_as<U, bool>) {
     return boolean;
   } else if constexpr (std::same_as<U, std::byte> || std::same_as<U, char>) {

@@ -21,8 +21,10 @@ namespace sennit {
 
 class Member;
 
-// Lets a language runtime take part in long waits. Both functions run on the waiting thread, with
-// no lock held, and never on the fast path.
+// What is marked "for bindings" serves Sennit's own, and may change in any release.
+
+// For bindings. Lets a language runtime take part in long waits. Both functions run on the waiting
+// thread, with no lock held, and never on the fast path.
 struct WaitHooks {
   // Called about every 50 ms. What it throws ends the wait, and is passed on to the caller.
   void (*check_interrupt)() = nullptr;
@@ -42,14 +44,17 @@ struct GroupOptions {
 struct CallOptions {
   // Return at once with a pending Work. The buffers must then stay valid until it is done.
   bool async = false;
-  std::chrono::milliseconds timeout{0};   // zero means the group's
+  std::chrono::milliseconds timeout{0};  // zero means the group's
+  // For CUDA memory, a cudaStream_t: the call starts after the work that is on it now. A call is
+  // done only when the GPU has finished it too, so its outputs are then ready for every stream.
+  void* stream = nullptr;
+
+  // The rest is for bindings.
   std::span<const std::int64_t> shape{};  // shown in messages, never compared
   // Held until an asynchronous call is done and its Work is gone. It is released on a thread that
   // holds none of Sennit's locks and that no call depends on.
   std::shared_ptr<void> keep_alive{};
-  // For CUDA memory, a cudaStream_t: the call starts after the work that is on it now. A call is
-  // done only when the GPU has finished it too, so its outputs are then ready for every stream.
-  void* stream = nullptr;
+  bool only_check = false;  // a collective's arguments, and do not make it
 };
 
 inline constexpr int kAnySource = -1;
@@ -82,15 +87,13 @@ class SENNIT_API Group {
   [[nodiscard]] static Group from_address(std::string_view address, int rank, int size,
                                           const GroupOptions& options = {});
 
-  // A new group of the given members, ranked in the order given. Exactly those members call this.
-  // It needs no store, and works after this group has failed or been closed, so survivors can
-  // carry on. Unless `options` says otherwise, members keep their global ranks.
+  // A new group of the given members, ranked in the order given. Exactly those members call this,
+  // with the same name. It needs no store, and works after this group has failed or been closed, so
+  // survivors can carry on. Unless `options` says otherwise, members keep their global ranks.
   [[nodiscard]] Group subgroup(std::span<const int> ranks, const GroupOptions& options = {});
 
   [[nodiscard]] int rank() const;
   [[nodiscard]] int size() const;
-  // How many collectives have started.
-  [[nodiscard]] std::uint64_t calls() const;
   void set_timeout(std::chrono::milliseconds timeout);
 
   Work all_reduce(Buffer data, Reduction reduction = {}, const CallOptions& options = {});
@@ -113,18 +116,20 @@ class SENNIT_API Group {
             const CallOptions& options = {});
   Work recv(Buffer data, int source, std::int64_t tag = 0, const CallOptions& options = {});
 
-  // Runs `body` on a helper thread, in the place that a collective issued now would take.
-  // Collectives that it issues on this group run at once, to their end. This makes one
-  // asynchronous call of several steps, such as packing, reducing and unpacking. What `body`
-  // throws fails the Work. Given a CUDA device, all this holds of the CUDA sequence instead, and
-  // `body` also starts after the work that is on `stream` now.
-  Work enqueue(std::function<void()> body, int device = kHost, void* stream = nullptr);
-
   // Gives pending calls a few seconds to finish, then leaves the group. Other members are not
   // disturbed unless they wait for this one. Safe to repeat, and in any order with abort().
   void close() noexcept;
   // Fails the group on every member, and leaves it at once.
   void abort() noexcept;
+
+  // For bindings. Runs `body` on a helper thread, in the place that a collective issued now would
+  // take. Collectives that it issues on this group run at once, to their end. This makes one
+  // asynchronous call of several steps, such as packing, reducing and unpacking. What `body`
+  // throws fails the Work and the group. Given a CUDA device, all this holds of the CUDA sequence
+  // instead, and `body` also starts after the work that is on `stream` now.
+  Work enqueue(std::function<void()> body, int device = kHost, void* stream = nullptr);
+  // For bindings. Waits until a collective issued now would start at once.
+  void await_turn(int device = kHost);
 
  private:
   friend class Member;
@@ -133,9 +138,9 @@ class SENNIT_API Group {
   std::shared_ptr<Member> member_;
 };
 
-// Closes every group of this process and waits, for a bounded time, until callbacks have returned
-// and everything kept alive is released. It runs by itself at exit(); a language runtime calls it
-// earlier, while callbacks can still run.
+// For bindings. Closes every group of this process and waits, for a bounded time, until callbacks
+// have returned and everything kept alive is released. It runs by itself at exit(); a language
+// runtime calls it earlier, while callbacks can still run.
 SENNIT_API void close_all_groups() noexcept;
 
 }  // namespace sennit

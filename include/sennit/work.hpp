@@ -39,7 +39,9 @@ class SENNIT_API Work {
   // Runs `callback` with error() once the call has ended: here and now if it has, or else on a
   // helper thread. In the second case the group's next collective starts only after the callback
   // has returned, and a collective that the callback issues on this group runs at once, to its
-  // end, ahead of those that are queued. Callbacks run in the order given, and must not throw.
+  // end, ahead of those that are queued. But if later collectives were made before this function
+  // was called, they go on, and the callback's come after them. Callbacks run in the order given,
+  // and must not throw.
   void then(std::function<void(std::exception_ptr)> callback);
 
  private:

@@ -3,15 +3,27 @@
 Importing this package never imports torch. torch finds the backend through an entry point.
 """
 
+import atexit
+import sys
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from sennit._store import Store
 from sennit.errors import Error
+from sennit.torch import ADAPTER_MODULE
 
 __all__ = ["Error", "Group", "Store", "Work", "__version__"]
 __version__ = version("sennit")
+
+
+# Registered this early so that it runs after the program's own handlers, which may use groups.
+@atexit.register
+def _prepare_for_exit() -> None:
+    for name in ("sennit._core", ADAPTER_MODULE):
+        if module := sys.modules.get(name):
+            module.prepare_for_exit()
+
 
 if TYPE_CHECKING:
     from sennit._core import Work

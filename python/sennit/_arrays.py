@@ -34,8 +34,8 @@ def dense_copy(array: Any) -> object:
     return array.copy(order="C") if hasattr(array, "copy") else array
 
 
-def copy_back(array: Any, dense: object) -> None:
-    _detached(array)[...] = dense
+def copy(to: Any, source: Any) -> None:
+    _detached(to)[...] = _detached(source)
 
 
 def _detached(array: Any) -> Any:

@@ -1,5 +1,7 @@
 from typing import final
 
+def prepare_for_exit() -> None: ...
+
 @final
 class Work:
     def done(self) -> bool: ...

@@ -5,7 +5,7 @@ namespace sennit {
 
 // Derive T from Chained<T> to put it in a Chain<T>, one at a time.
 template <class T>
-struct Chained {
+struct Chained {  // NOLINT(*-crtp-constructor-accessibility): it never casts itself to T
   T* previous = nullptr;
   T* next = nullptr;
 };

@@ -49,7 +49,7 @@ std::uint32_t megabits_of(const char* interface) {
   request.ifr_data = reinterpret_cast<char*>(&command);
   if (ioctl(probe.get(), SIOCETHTOOL, &request) < 0) return 0;
   const std::uint32_t speed = ethtool_cmd_speed(&command);
-  return speed == static_cast<std::uint32_t>(SPEED_UNKNOWN) ? 0 : speed;
+  return static_cast<int>(speed) == SPEED_UNKNOWN ? 0 : speed;  // NOLINT(*-sign-comparison)
 }
 
 // `pattern` is an address, a subnet, or an interface's name or the start of it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "connect/listener.hpp"
 
 namespace sennit {
 
@@ -40,11 +41,14 @@ DialFailure DialFailure::of(const Contact& peer, const Contact& self,
   };
   failure.host_answered = std::ranges::any_of(attempts, got_no_greeting);
   failure.process_gone = std::ranges::any_of(attempts, &Attempt::refused) && !failure.host_answered;
+  failure.is_own_fault = !stream_socket(AF_UNIX);
 
   const char* advice =
       "If a firewall is in the way, open a range of ports and name it in SENNIT_PORTS, such as "
       "40000-40100. SENNIT_INTERFACES chooses the interfaces.";
-  if (peer.port == 0 || self.port == 0) {
+  if (failure.is_own_fault) {
+    advice = "This process cannot open any socket. Raise `ulimit -n`.";
+  } else if (peer.port == 0 || self.port == 0) {
     advice = "SENNIT_LINKS rules out TCP, or no interface is up, and the two share no memory.";
   } else if (std::ranges::none_of(attempts, was_tried)) {
     advice = "The two hosts need a network in common, and SENNIT_INTERFACES must allow it.";

@@ -19,14 +19,15 @@ std::string greeting(const Hello& hello) {
 }
 
 bool GreetingReader::feed(std::string_view bytes) {
-  for (const char byte : bytes.substr(0, missing())) {
+  for (const char byte : bytes.substr(0, missing())) {  // NOLINT(*-anyofallof): it has effects
     const std::size_t offset = count_++;
     if (offset < sizeof(Hello)) {
       if (offset < Hello::kMagic.size() && byte != Hello::kMagic[offset]) return false;
       raw_[offset] = byte;
       if (count_ == sizeof(Hello)) hello_ = std::bit_cast<Hello>(raw_);
-    } else if (hello_.version == kProtocolVersion) {
-      if (byte != pattern_at(hello_, offset) || hello_.purpose > Purpose::data) return false;
+    } else if (hello_.version == kProtocolVersion &&
+               (byte != pattern_at(hello_, offset) || hello_.purpose > Purpose::data)) {
+      return false;
     }
   }
   return true;

@@ -1,8 +1,11 @@
 #include "connect/rendezvous.hpp"
 
 #include <algorithm>
+#include <deque>
+#include <mutex>
 
 #include "base/codec.hpp"
+#include "base/per_process.hpp"
 
 namespace sennit {
 namespace {
@@ -14,8 +17,6 @@ constexpr Duration kLongestPause = 1s;
 
 // After a failure, neighbours that are about to arrive get this long, so that they hear the cause.
 constexpr Duration kLingerTime = 500ms;
-// After the timeout, neighbours get this long to show that they are not the ones holding it up.
-constexpr Duration kAnswerTime = 1s;
 // A store usually breaks because its rank has finished joining, or has failed. This is time to
 // finish without it, or to hear the real cause.
 constexpr Duration kBrokenStoreGrace = 1s;
@@ -38,9 +39,26 @@ struct Entry {
 
 std::string key_of(int rank) { return concat("sennit/", rank); }
 
-Message::Failed account_of(const Error& error) {
-  return {error.cause(), message_of(error), error.ranks()};
-}
+// The failures that this process's members have heard of. Those who linger pass a failure on to
+// every attempt that they meet, and it must not fail a member's next one.
+class PastFailures {
+ public:
+  // Returns whether it is new.
+  bool add(std::uint64_t id, int rank) {
+    const std::scoped_lock lock(mutex_);
+    const std::pair entry(id, rank);
+    if (std::ranges::count(entries_, entry) > 0) return false;
+    if (entries_.size() == kRemembered) entries_.pop_front();
+    entries_.push_back(entry);
+    return true;
+  }
+
+ private:
+  static constexpr std::size_t kRemembered = 1024;
+
+  std::mutex mutex_;
+  std::deque<std::pair<std::uint64_t, int>> entries_;
+};
 
 }  // namespace
 
@@ -52,7 +70,8 @@ Lobby::Lobby(Engine& engine, Connector& connector, const Settings& settings)
 void Lobby::on_message(ProcessId from, std::string_view bytes) {
   auto message = decode<Message>(bytes);
   if (!message) throw_malformed("a malformed message");
-  if (std::holds_alternative<Message::Expired>(message->body)) {
+  if (std::holds_alternative<Message::Expired>(message->body) ||
+      std::holds_alternative<Message::Knock>(message->body)) {
     connector_.send(from, Topic::rendezvous,
                     encode(Message{message->from_nonce, message->to_nonce, 0, Message::Present{}}));
   }
@@ -91,7 +110,9 @@ Rendezvous::Rendezvous(Lobby& lobby, Roster& roster, void (*check_interrupt)())
   lobby.joining_[own().nonce] = this;
 }
 
-Rendezvous::~Rendezvous() { lobby_.joining_.erase(own().nonce); }
+Rendezvous::~Rendezvous() {
+  std::erase_if(lobby_.joining_, [this](const auto& entry) { return entry.second == this; });
+}
 
 void Rendezvous::join(Store& store) {
   if (!edges_.empty()) publish(store);
@@ -99,8 +120,15 @@ void Rendezvous::join(Store& store) {
 }
 
 void Rendezvous::join(std::span<const Card> known) {
+  if (!lobby_.joining_.emplace(known[static_cast<std::size_t>(roster_.rank)].nonce, this).second) {
+    refuse("another thread is making a group of the same ranks, and with the same name ",
+           in_quotes(roster_.name));
+  }
   known_ = known;
-  for (auto& [rank, edge] : edges_) edge.claimed = known[static_cast<std::size_t>(rank)];
+  for (auto& [rank, edge] : edges_) {
+    edge.claimed = known[static_cast<std::size_t>(rank)];
+    edge.has_only_alias = true;
+  }
   run(nullptr);
 }
 
@@ -163,10 +191,11 @@ void Rendezvous::read_keys(Store& store) {
   std::vector<std::uint64_t> unreached;
   auto patience = kPollTime;
   for (auto& [rank, edge] : edges_) {
-    if (!edge.is_settled() && Clock::now() >= edge.next_try) {
-      // One wait a pass is enough. The other missing keys are looked at now and then, since their
-      // writers, coming later, will read this member's key and dial.
-      if (read_key(store, rank, patience) || std::exchange(patience, 0ms) == 0ms) edge.back_off();
+    // One wait a pass is enough. The other missing keys are looked at now and then, since their
+    // writers, coming later, will read this member's key and dial.
+    const bool is_due = !edge.is_settled() && Clock::now() >= edge.next_try;
+    if (is_due && (read_key(store, rank, patience) || std::exchange(patience, 0ms) == 0ms)) {
+      edge.back_off();
     }
     if (!edge.confirmed && edge.claimed &&
         connector_.failure(edge.claimed->contact.id, Purpose::watch) != nullptr) {
@@ -206,9 +235,10 @@ void Rendezvous::Edge::back_off() {
 void Rendezvous::greet(Edge& edge) {
   if (!edge.claimed || edge.greeted == edge.claimed->nonce || edge.knows_of_failure) return;
   const Card& peer = *edge.claimed;
-  const bool sent =
-      error_ ? send(peer, account_of(*error_)) : send(peer, Message::Join{roster_.size(), own()});
-  if (sent) {
+  Message::Body body = Message::Join{roster_.size(), own()};
+  if (edge.has_only_alias) body = Message::Knock{};
+  if (error_) body = account(*error_);
+  if (send(peer, std::move(body))) {
     edge.greeted = peer.nonce;
   } else if (!edge.lost) {
     connector_.dial(peer.contact, Purpose::watch);
@@ -235,7 +265,10 @@ void Rendezvous::receive(ProcessId from, Message message) {
   auto* join = std::get_if<Message::Join>(&message.body);
   const auto* failed = std::get_if<Message::Failed>(&message.body);
   const bool had_failed = error_.has_value();
-  if (failed != nullptr) abandon(Error(failed->cause, failed->message, failed->ranks));
+  if (failed != nullptr) {
+    if (!per_process<PastFailures>().add(failed->id, roster_.rank) && !had_failed) return;
+    abandon(Error(failed->cause, failed->message, failed->ranks), failed->id);
+  }
   if (join != nullptr && join->size != roster_.size()) {
     abandon(Error(
         Cause::disagreement,
@@ -247,15 +280,22 @@ void Rendezvous::receive(ProcessId from, Message message) {
   }
   if (error_) {
     edge.knows_of_failure = true;
-    if (failed == nullptr || !had_failed) send(from, message.from_nonce, account_of(*error_));
+    if (failed == nullptr || !had_failed) send(from, message.from_nonce, account(*error_));
   } else if (join != nullptr) {
     if (&edge == &outsider || std::exchange(edge.confirmed, true)) return;
     edge.claimed = roster_.cards[static_cast<std::size_t>(message.rank)] = std::move(join->card);
     // An earlier Join of ours may have come before the peer was there to hear it.
     edge.greeted = 0;
+    edge.has_only_alias = false;
     greet(edge);
     gather();
-  } else if (auto* cards = std::get_if<Message::Cards>(&message.body); cards && edge.confirmed) {
+  } else if (std::holds_alternative<Message::Knock>(message.body)) {
+    if (edge.confirmed || !edge.claimed || edge.claimed->contact.id != from) return;
+    edge.claimed->nonce = message.from_nonce;
+    edge.has_only_alias = false;
+    greet(edge);
+  } else if (auto* cards = std::get_if<Message::Cards>(&message.body);
+             cards != nullptr && edge.confirmed) {
     rounds_[roster_.distance(message.rank, roster_.rank)] = std::move(cards->cards);
     gather();
   } else if (edge.confirmed) {
@@ -311,16 +351,6 @@ void Rendezvous::examine(int rank, Edge& edge) {
   }
 }
 
-void Rendezvous::check_refusals() {
-  if (known_.empty()) return;
-  for (const int rank : unconfirmed()) {
-    const ProcessId process = known_[static_cast<std::size_t>(rank)].contact.id;
-    const DialFailure* failure = connector_.failure(process, Purpose::watch);
-    if (failure == nullptr || !failure->process_gone) continue;
-    fail(Cause::dead, {rank}, concat("has gone, and cannot join group ", in_quotes(roster_.name)));
-  }
-}
-
 std::vector<int> Rendezvous::unconfirmed() const {
   std::vector<int> ranks;
   for (const auto& [rank, edge] : edges_) {
@@ -335,82 +365,15 @@ std::vector<int> Rendezvous::awaited() const {
   return ranks;
 }
 
-std::string Rendezvous::explain(int missing) const {
-  const Edge& edge = edges_.at(missing);
-  if (!edge.claimed) {
-    return "\nNothing from it is in the store. Check that it was started, with the same address "
-           "and group size, and that no two processes claim one rank.";
-  }
-  const Contact& peer = edge.claimed->contact;
-  const std::string source =
-      concat("\nThe last that was heard of rank ", roster_.global(missing),
-             known_.empty() ? ", perhaps in an earlier run," : "", " is ", peer.whereabouts());
-  if (edge.claimed_size != 0 && edge.claimed_size != roster_.size()) {
-    return concat(source, ", which gave the group's size as ", edge.claimed_size, ", not ",
-                  roster_.size(), '.');
-  }
-  const auto failure = connector_.failure_so_far(peer.id, Purpose::watch);
-  return failure ? concat(source, ", which cannot be reached:", failure->report)
-                 : concat(source, ", which is running but has not joined this group.");
+Message::Failed Rendezvous::account(const Error& error) const {
+  return {error.cause(), message_of(error), error.ranks(), error_id_};
 }
 
-void Rendezvous::check_time() {
-  const Instant now = Clock::now();
-  if (now - began_ >= next_warning_) {
-    next_warning_ = 2 * (now - began_);
-    // Only the rank just before a missing one speaks.
-    if (const int next = roster_.ahead(1); !edges_.at(next).confirmed) {
-      lobby_.settings_.log.warn("still waiting after ", seconds_text(now - began_), " for rank ",
-                                roster_.global(next), " to join group ", in_quotes(roster_.name),
-                                explain(next));
-    }
-  }
-  if (!expired_at_ || now - *expired_at_ < kAnswerTime) return;
-  std::vector<int> silent;
-  for (const auto& [rank, edge] : edges_) {
-    if (!edge.present && !edge.lost) silent.push_back(rank);
-  }
-  const std::string waiting = concat("timeout after ", seconds_text(*expired_at_ - began_),
-                                     " in joining group ", in_quotes(roster_.name));
-  if (!silent.empty()) fail(Cause::frozen, silent, concat("stopped answering: ", waiting));
-  if (now - *expired_at_ > 3 * kAnswerTime) {
-    abandon(Error(Cause::late, concat(waiting, ", though this member's neighbours are there")));
-  }
-}
-
-void Rendezvous::expire() {
-  if (expired_at_ || error_) return;
-  expired_at_ = Clock::now();
-  const std::vector<int> missing = unconfirmed();
-  if (missing.empty()) {
-    for (const auto& [rank, edge] : edges_) send(roster_[rank], Message::Expired{});
-    return;
-  }
-  const std::optional<Card>& first = edges_.at(missing.front()).claimed;
-  const auto failure =
-      first ? connector_.failure_so_far(first->contact.id, Purpose::watch) : std::nullopt;
-  const bool is_cut_off = failure && !failure->process_gone && !failure->host_answered;
-  const std::vector<int> ranks = roster_.global(missing);
-  abandon(Error(
-      is_cut_off ? Cause::unreachable : Cause::late,
-      concat(rank_list(ranks), " did not join group ", in_quotes(roster_.name), ": timeout after ",
-             seconds_text(*expired_at_ - began_), explain(missing.front())),
-      ranks));
-  linger_until_ = {};
-}
-
-// For members whose cards are current.
-void Rendezvous::fail(Cause cause, const std::vector<int>& ranks, const std::string& what) {
-  const std::vector<int> named = roster_.global(ranks);
-  const std::optional<Card>& card = edges_.at(ranks.front()).claimed;
-  const std::string where =
-      ranks.size() == 1 && card ? concat(" (", card->contact.whereabouts(), ") ") : " ";
-  abandon(Error(cause, concat(rank_list(named), where, what), named));
-}
-
-void Rendezvous::abandon(const Error& error) {
+void Rendezvous::abandon(const Error& error, std::uint64_t id) {
   if (error_) return;
   error_ = error;
+  error_id_ = id;
+  per_process<PastFailures>().add(id, roster_.rank);
   linger_until_ = Clock::now() + kLingerTime;
   for (auto& [rank, edge] : edges_) {
     edge.greeted = 0;

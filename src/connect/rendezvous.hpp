@@ -6,6 +6,7 @@
 #include <span>
 #include <variant>
 
+#include "base/hash.hpp"
 #include "connect/connector.hpp"
 #include "connect/roster.hpp"
 #include "sennit/store.hpp"
@@ -24,7 +25,11 @@ struct RendezvousMessage {
     static auto fields(auto& self) { return std::tie(self.cards); }
     std::vector<Card> cards;
   };
-  // "My time is up. Are you still there?", and the answer.
+  // "Are you there? This is my nonce." It may be addressed to an alias, and proves nothing.
+  struct Knock {
+    static auto fields(auto& /*self*/) { return std::tie(); }
+  };
+  // "My time is up. Are you still there?", and the answer to both.
   struct Expired {
     static auto fields(auto& /*self*/) { return std::tie(); }
   };
@@ -33,12 +38,15 @@ struct RendezvousMessage {
   };
   // Why the sender has given up. It takes the place of a Join for neighbours that come later.
   struct Failed {
-    static auto fields(auto& self) { return std::tie(self.cause, self.message, self.ranks); }
+    static auto fields(auto& self) {
+      return std::tie(self.cause, self.message, self.ranks, self.id);
+    }
     Cause cause = Cause::system;
     std::string message;
     std::vector<std::int32_t> ranks;
+    std::uint64_t id = 0;  // the same wherever this failure is passed on
   };
-  using Body = std::variant<Join, Cards, Expired, Present, Failed>;
+  using Body = std::variant<Join, Cards, Expired, Present, Failed, Knock>;
 
   static auto fields(auto& self) {
     return std::tie(self.to_nonce, self.from_nonce, self.rank, self.body);
@@ -67,7 +75,7 @@ class Lobby final : public Connector::Client {
   Engine& engine_;
   Connector& connector_;
   const Settings& settings_;
-  std::map<std::uint64_t, Rendezvous*> joining_;  // by nonce
+  std::map<std::uint64_t, Rendezvous*> joining_;  // by nonce, and by alias
 };
 
 // Each member writes its own key and reads those of the ranks 2^k away on either side. Any key may
@@ -83,13 +91,14 @@ class Rendezvous {
 
   // Returns when the roster is complete. The lock is released while waiting.
   void join(Store& store);
-  // For members whose contacts and nonces are known.
+  // For members whose contacts are known. Their nonces are aliases, the same in every attempt, at
+  // which they are asked for the real ones.
   void join(std::span<const Card> known);
 
   // The rest is for whoever keeps the time.
 
   // Makes join() throw `error`, here and on the members that are still joining.
-  void abandon(const Error& error);
+  void abandon(const Error& error, std::uint64_t id = random_word());
   // Time is up. Those next to the cause name it, and the rest hear from them.
   void expire();
   // Takes a known member whose sockets refuse connections for dead.
@@ -114,6 +123,7 @@ class Rendezvous {
     Instant next_try{};
     Duration pause = 200ms;
     std::uint64_t greeted = 0;  // the nonce to which a Join has gone
+    bool has_only_alias = false;
     bool cannot_reach_us = false;
     bool confirmed = false;
     bool knows_of_failure = false;
@@ -134,7 +144,9 @@ class Rendezvous {
   void receive(ProcessId from, RendezvousMessage message);
   void gather();
   void examine(int rank, Edge& edge);
+  void warn_if_due();
   void check_time();
+  [[nodiscard]] RendezvousMessage::Failed account(const Error& error) const;
   [[nodiscard]] const Card& own() const { return roster_[roster_.rank]; }
   [[nodiscard]] std::vector<int> unconfirmed() const;
   [[nodiscard]] std::string explain(int missing) const;
@@ -153,7 +165,9 @@ class Rendezvous {
   Instant began_ = Clock::now();
   Duration next_warning_;
   std::optional<Instant> expired_at_;
+  std::optional<Instant> knocked_at_;
   std::optional<Error> error_;
+  std::uint64_t error_id_ = 0;
   Instant linger_until_{};
   Condition changed_;
 };

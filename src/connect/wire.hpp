@@ -41,6 +41,7 @@ class Wire {
   // How long the peer's host, as opposed to its process, has failed to answer.
   [[nodiscard]] Duration silence() const;
   [[nodiscard]] const Descriptor& socket() const { return socket_; }
+  [[nodiscard]] bool has_backlog() const { return !output_.empty(); }
   [[nodiscard]] bool is_tcp() const { return is_tcp_; }
 
  private:

@@ -70,7 +70,7 @@ void Courier::send(Session& session, Partner& partner, Region data, const Welcom
     stage_send(session, partner, data);
   }
   // After a failure the outbox stays busy, since the receiver may still be reading it.
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (outbox != nullptr) outbox->is_busy = false;
 }
 
@@ -108,7 +108,7 @@ bool Courier::can_reach(Session& session, int rank, const Uuid& gpu) {
 
 // Null if there is none to be had now.
 Courier::Outbox* Courier::take_outbox(Gpu& gpu) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   for (const std::unique_ptr<Outbox>& outbox : outboxes_) {
     if (&outbox->gpu == &gpu && !std::exchange(outbox->is_busy, true)) return outbox.get();
   }
@@ -117,7 +117,7 @@ Courier::Outbox* Courier::take_outbox(Gpu& gpu) {
 }
 
 const Mapping& Courier::open_outbox(Gpu& gpu, std::uint64_t id, Letterbox& letterbox) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::unique_ptr<Mapping>& known = opened_[{id, gpu.ordinal}];
   if (!known) {
     auto mapping = std::make_unique<Mapping>(gpu, 2 * tuning.outbox_half_bytes, 1);
@@ -128,14 +128,14 @@ const Mapping& Courier::open_outbox(Gpu& gpu, std::uint64_t id, Letterbox& lette
 }
 
 bool Courier::has_failed_with(int rank) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const auto tried = shares_with_.find(rank);
   return tried != shares_with_.end() && !tried->second;
 }
 
 // Says how sharing with a rank went, when that is news.
 void Courier::note(const Host& host, int rank, const std::string& trouble) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const auto [tried, is_first] = shares_with_.try_emplace(rank, true);
   if (!tried->second || (!is_first && trouble.empty())) return;
   tried->second = trouble.empty();

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <future>
 #include <thread>
 
 #include "base/error.hpp"
 #include "cuda/tuning.hpp"
+#include "runtime/thread.hpp"
 
 namespace sennit::cuda {
 namespace {
@@ -152,7 +154,7 @@ std::string Delegate::join(Session& session, Team& team) {
     }
     return has_caught_up();
   };
-  return team.settle(has_joined, tuning.nccl_limit);
+  return team.settle("NCCL to connect", has_joined, tuning.nccl_limit);
 }
 
 // Long enough that NCCL uses all of its rings, in both directions.
@@ -207,7 +209,7 @@ std::string Delegate::run(Session& session, Team& team, const Plan& plan, bool a
     return has_caught_up() && session.is_idle();
   };
   try {
-    std::string objection = team.settle(is_done, limit);
+    std::string objection = team.settle(concat("NCCL's ", name(plan.kind)), is_done, limit);
     if (!objection.empty()) abort();
     return objection;
   } catch (...) {
@@ -286,10 +288,15 @@ bool Delegate::has_caught_up() const {
 // Also the normal end: every call has finished on all ranks, and this way needs none of them.
 void Delegate::abort() {
   if (communicator_ == nullptr) return;
-  trouble_in([this] {
-    const Gpu::Current current(gpu_);
-    nccl_.abort(std::exchange(communicator_, nullptr));
-  });
+  // It waits for the GPU, which a broken link can hold up for good.
+  const auto job = std::make_shared<std::packaged_task<void()>>(
+      [&gpu = gpu_, &nccl = nccl_, communicator = std::exchange(communicator_, nullptr)] {
+        const Gpu::Current current(gpu);
+        nccl.abort(communicator);
+      });
+  const std::future<void> ended = job->get_future();
+  run_on_helper([job] { (*job)(); });
+  ended.wait_for(tuning.abort_limit);
 }
 
 }  // namespace sennit::cuda

@@ -99,7 +99,7 @@ Gpu::Current::~Current() {
 
 Gpu& Gpu::open(int ordinal) {
   auto& open = per_process<OpenGpus>();
-  const std::lock_guard lock(open.mutex);
+  const std::scoped_lock lock(open.mutex);
   if (!open.by_ordinal.contains(ordinal)) {
     const Driver& driver = Driver::load();
     int count = 0;
@@ -117,8 +117,8 @@ Gpu::Gpu(const Driver& driver, int ordinal)
     : driver(driver),
       ordinal(ordinal),
       identity(driver, ordinal),
-      can_share(attribute(kUnifiedAddressing) != 0 && attribute(kVirtualMemory) != 0 &&
-                attribute(kPosixDescriptors) != 0),
+      is_unified(attribute(kUnifiedAddressing) != 0),
+      can_share(is_unified && attribute(kVirtualMemory) != 0 && attribute(kPosixDescriptors) != 0),
       most_blocks_(kBlocksPerMultiprocessor *
                    static_cast<unsigned>(std::max(attribute(kMultiprocessorCount), 1))) {
   driver.retain_context(&context_, identity.device);
@@ -149,7 +149,7 @@ Event Gpu::take_event() {
 }
 
 void Gpu::load_kernels() {
-  const std::lock_guard lock(loading_);
+  const std::scoped_lock lock(loading_);
   if (!kernels_.empty()) return;
   Module module = nullptr;
   driver.load_module(&module, kPtx);

@@ -29,14 +29,14 @@ template <class T>
 class Pool {
  public:
   std::optional<T> take() {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (spare_.empty()) return std::nullopt;
     T item = std::move(spare_.back());
     spare_.pop_back();
     return item;
   }
   void give(T item) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     spare_.push_back(std::move(item));
   }
 
@@ -95,7 +95,8 @@ class Gpu {
   const Driver& driver;
   const int ordinal;
   const Identity identity;
-  const bool can_share;  // its memory with other processes
+  const bool is_unified;  // has unified addressing
+  const bool can_share;   // its memory with other processes
   Pool<Stream> streams;
   Pool<Event> events;
   // The group whose NCCL call has this GPU, or zero. See Delegate::Turn.

@@ -81,18 +81,30 @@ std::string Team::objection(const std::string& trouble) {
                 printable(*first));
 }
 
-std::string Team::settle(const std::function<bool()>& is_done, Duration limit) {
-  enum State : std::uint8_t { kDone, kBusy, kFailed };
+std::string Team::settle(std::string_view what, const std::function<bool()>& is_done,
+                         Duration limit) {
+  enum State : std::uint8_t { kDone, kBusy, kOverdue, kFailed };
   const Instant began = Clock::now();
+  Duration next_warning = host.roster.rank == 0 ? host.settings.warn_after : kForever;
   for (bool done = false;;) {
     std::string trouble =
         trouble_in([&] { done = done || host.wait_until(is_done, kMeetingPeriod); });
-    if (!done && trouble.empty() && Clock::now() - began > limit) {
+    const Duration waited = Clock::now() - began;
+    if (!done && trouble.empty() && waited > limit) {
       trouble = concat("timeout after ", seconds_text(limit));
     }
-    const std::uint8_t worst = largest(!trouble.empty() ? kFailed : done ? kDone : kBusy);
+    State own = done ? kDone : kBusy;
+    if (waited >= next_warning) own = kOverdue;
+    const std::uint8_t worst = largest(trouble.empty() ? own : kFailed);
     if (worst == kDone) return {};
     if (worst == kFailed) return objection(trouble);
+    if (worst == kBusy) continue;
+    const std::string laggard = objection(done ? "" : "not finished");
+    if (laggard.empty()) return {};
+    if (own != kOverdue) continue;
+    next_warning = 2 * waited;
+    host.settings.log.warn("still waiting after ", seconds_text(waited), " for ", what,
+                           " in group ", in_quotes(host.roster.name), " (", laggard, ')');
   }
 }
 

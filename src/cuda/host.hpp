@@ -14,7 +14,7 @@ namespace sennit::cuda {
 
 // Thrown through this folder when the call has failed or been interrupted. It is not an Error, so
 // that no fallback mistakes it for one.
-struct Cancelled {};
+struct Cancelled : std::exception {};
 
 // Runs `step`, which involves no other rank. Returns the message of its Error, or nothing.
 std::string trouble_in(const std::function<void()>& step);
@@ -69,8 +69,9 @@ class Team {
   // The lowest rank's trouble, as "rank 3: ...", or nothing if no rank has any.
   std::string objection(const std::string& trouble);
   // Polls on each rank until `is_done` on all, or until on one it throws an Error or `limit`
-  // passes, and returns the objection. Ranks meet all along, so the watch notices a death.
-  std::string settle(const std::function<bool()>& is_done, Duration limit);
+  // passes, and returns the objection. Ranks meet all along, so the watch notices a death; but
+  // it takes that for progress, so the warning of a long wait for `what` comes from here.
+  std::string settle(std::string_view what, const std::function<bool()>& is_done, Duration limit);
 
   Host& host;
 

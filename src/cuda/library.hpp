@@ -15,6 +15,7 @@ class Entry {
                                      : nullptr) {}
 
   void operator()(Arguments... arguments) const { Api::check(symbol, unchecked(arguments...)); }
+  // NOLINTNEXTLINE(*-nodiscard): clean-up has no use for the result
   int unchecked(Arguments... arguments) const {
     return function_ != nullptr ? function_(arguments...) : Api::kMissing;
   }

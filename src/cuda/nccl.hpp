@@ -27,20 +27,20 @@ struct Nccl {
     float64,
     bfloat16,
   };
-  enum class Operator : int { sum, product, max, min, avg };  // NOLINT(performance-enum-size)
+  enum class Operator : int { sum, product, max, min, avg };
 
   struct Id {
     std::array<char, 128> bytes;
   };
 
-  // The first release with communicators that do not block, and so can be given up on.
-  static constexpr int kOldestVersion = 21400;
+  // Older ones tie a call that does not block to the thread that made it, and helpers come and go.
+  static constexpr int kOldestVersion = 22600;
 
-  // As that release had it. Later ones go by the version and the size, and fill in the rest.
+  // As release 2.14 had it. Later ones go by the version and the size, and fill in the rest.
   struct Config {
     Size size = sizeof(Config);
     unsigned magic = 0xcafebeef;
-    unsigned version = kOldestVersion;
+    unsigned version = 21400;
     int blocking = 0;
     int unset = INT_MIN;
   };

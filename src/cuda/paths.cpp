@@ -14,10 +14,11 @@ constexpr const char* kRuledOut = "a setting rules it out";
 
 struct Ballot {
   static auto fields(auto& self) {
-    return std::tie(self.gpu, self.can_share, self.staged, self.device, self.nccl);
+    return std::tie(self.gpu, self.is_unified, self.can_share, self.staged, self.device, self.nccl);
   }
 
   Uuid gpu{};
+  bool is_unified = false;
   bool can_share = false;
   bool staged = false;  // whether the rank's settings allow each path
   bool device = false;
@@ -51,7 +52,7 @@ Finding find_worst_link(Team& team, const std::vector<Ballot>& ballots) {
   }
   if (ranks.front() != roster.rank) gpus.clear();
   Probe probe(team.host.settings, gpus);
-  team.settle([&probe] { return probe.poll(); }, kForever);
+  team.settle("the probe of the GPUs' links", [&probe] { return probe.poll(); }, kForever);
   Finding own;
   for (const auto& [first, second, verdict] : probe.links) {
     if (verdict.health <= own.verdict.health) continue;
@@ -146,8 +147,8 @@ Paths::Choice Paths::vote(Session& session, Team& team) {
   const Host& host = session.host;
   const Settings& settings = host.settings;
   const std::vector<Ballot> ballots =
-      team.gather(Ballot{session.gpu.identity.uuid, session.gpu.can_share, settings.allow_staged,
-                         settings.allow_device, settings.allow_nccl});
+      team.gather(Ballot{session.gpu.identity.uuid, session.gpu.is_unified, session.gpu.can_share,
+                         settings.allow_staged, settings.allow_device, settings.allow_nccl});
   std::set<std::pair<std::uint64_t, Uuid>> gpus;
   bool is_one_host = true;
   for (int rank = 0; const Ballot& ballot : ballots) {
@@ -173,9 +174,9 @@ Paths::Choice Paths::vote(Session& session, Team& team) {
     if (applies && against.empty()) against = reason;
   };
   object(choice.against_nccl, !are_distinct, "it needs several ranks, each with a GPU of its own");
-  for (std::string* against : {&choice.against_device, &choice.against_nccl}) {
-    object(*against, !all(&Ballot::can_share), "a GPU lacks unified addressing or shared memory");
-  }
+  object(choice.against_nccl, !all(&Ballot::is_unified), "a GPU lacks unified addressing");
+  object(choice.against_device, !all(&Ballot::can_share),
+         "a GPU lacks unified addressing or shared memory");
   if (gpus.size() == 1 || (!choice.against_device.empty() && !choice.against_nccl.empty())) {
     return choice;
   }
@@ -214,16 +215,17 @@ bool Paths::serve_by_nccl(Session& session, Team& team, Choice& choice, const Pl
 bool Paths::serve_by_device(Session& session, Team& team, Choice& choice, const Plan& plan) {
   if (!choice.against_device.empty()) return false;
   if (!choice.device) {
-    auto device = std::make_unique<Workspaces>();
-    choice.against_device = device->connect(session, team);
+    // Kept from the start, since a cancelled call's work may use it until the session has drained.
+    choice.device = std::make_unique<Workspaces>();
+    choice.against_device = choice.device->connect(session, team);
     if (!choice.against_device.empty()) {
       std::ignore = session.drain();  // before the workspace goes
+      choice.device.reset();
       announce(session.host, LogLevel::warn,
                concat("cannot share GPU memory (", choice.against_device,
                       "), and go through host memory, which is slower."));
       return false;
     }
-    choice.device = std::move(device);
     announce(session.host, LogLevel::info, concat("use the device path", choice.why_not_nccl()));
   }
   choice.device->perform(session, team, plan);

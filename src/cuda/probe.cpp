@@ -78,7 +78,7 @@ Probe::Probe(const Settings& settings, const std::vector<Uuid>& gpus) {
       const auto [low, high] = std::minmax(gpus[first], gpus[second]);
       const std::string& name = names_.emplace_back(concat(uuid_text(low), ',', uuid_text(high)));
       Link& link = links.emplace_back(Link{first, second, {}});
-      const std::lock_guard lock(findings.mutex);
+      const std::scoped_lock lock(findings.mutex);
       if (!settings.allow_peer_access) {
         link.verdict = {Health::absent, "NCCL_P2P_DISABLE is set"};
       } else if (const auto known = findings.by_link.find(name); known != findings.by_link.end()) {
@@ -96,8 +96,8 @@ Probe::Probe(const Settings& settings, const std::vector<Uuid>& gpus) {
 void Probe::start(const Settings& settings, const std::vector<Uuid>& gpus) {
   std::vector<std::string> arguments{helper_path(), settings.cache, concat(tuning.probe_bytes),
                                      concat(tuning.probe_limit / 1ms)};
-  for (auto link = undecided_.rbegin(); link != undecided_.rend(); ++link) {
-    arguments.push_back(names_[*link]);
+  for (std::size_t left = undecided_.size(); left > 0; --left) {
+    arguments.push_back(names_[undecided_[left - 1]]);
   }
   std::vector<std::string> visible;
   for (const Uuid& gpu : std::set(gpus.begin(), gpus.end())) visible.push_back(uuid_text(gpu));
@@ -152,8 +152,9 @@ void Probe::conclude(Verdict verdict) {
   undecided_.pop_back();
   is_on_trial_ = false;
   links[link].verdict = verdict;
+  if (verdict.health == Health::untried) return;  // the next group tries again
   auto& findings = per_process<Findings>();
-  const std::lock_guard lock(findings.mutex);
+  const std::scoped_lock lock(findings.mutex);
   findings.by_link[names_[link]] = std::move(verdict);
 }
 
@@ -161,7 +162,7 @@ void warn_of_link(const Settings& settings, int first_rank, int second_rank,
                   const std::string& reason) {
   auto& findings = per_process<Findings>();
   {
-    const std::lock_guard lock(findings.mutex);
+    const std::scoped_lock lock(findings.mutex);
     if (!findings.warned_of.insert(reason).second) return;
   }
   settings.log.warn(

@@ -14,7 +14,8 @@ struct Tuning {
   // Enough for four staged calls at once. Further ones use memory that is not pinned.
   std::size_t most_pinned_blocks = 24;
   // Each of a workspace's two halves. Ranks that share a GPU take turns on it once for each.
-  std::size_t half_bytes = std::size_t{32} << 20;
+  // It leaves room for two factors within whole pages.
+  std::size_t half_bytes = (std::size_t{32} << 20) - 4096;
   // Each half of the buffer through which a send goes from GPU to GPU.
   std::size_t outbox_half_bytes = std::size_t{8} << 20;
   // Up to this size every rank reduces everything, which saves a meeting on the host.
@@ -25,11 +26,12 @@ struct Tuning {
   Duration probe_limit = 30s;
   // For NCCL to connect, and again for its trial.
   Duration nccl_limit = 120s;
+  Duration abort_limit = 10s;
   // For a failed call's copies to end.
   Duration drain_limit = 60s;
 };
 
 // Tests make these small before the first call, so that little data takes many rounds.
-inline Tuning tuning;  // NOLINT(*-non-const-global-variables)
+inline constinit Tuning tuning;  // NOLINT(*-throwing-static-initialization): it is constinit
 
 }  // namespace sennit::cuda

@@ -12,7 +12,8 @@ std::string Workspaces::connect(Session& session, Team& team) {
   std::optional<Letterbox> letterbox;
   std::string trouble = team.objection(trouble_in([&] {
     session.gpu.load_kernels();
-    mapping_.emplace(session.gpu, 2 * (tuning.half_bytes + sizeof(double)), roster.size());
+    mapping_ = std::make_unique<Mapping>(session.gpu, 2 * (tuning.half_bytes + sizeof(double)),
+                                         roster.size());
     own = mapping_->create(roster.rank);
     letterbox.emplace();
   }));
@@ -61,6 +62,7 @@ void Workspaces::perform(Session& session, Team& team, const Plan& plan) {
   // Each rank reduces its own share, then collects everyone else's.
   const std::size_t share = pieces_in(plan.longest, ranks * kVectorBytes) * kVectorBytes;
   std::vector<Region> shares;
+  shares.reserve(ranks);
   for (std::size_t rank = 0; rank < ranks; ++rank) {
     shares.push_back(plan.inputs.front().window(rank * share, share));
   }

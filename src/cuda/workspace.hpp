@@ -20,7 +20,7 @@ class Workspaces {
   std::string try_out(Session& session, Team& team, std::span<const Letterbox::Address> addresses);
   void exchange(Session& session, Team& team, const Plan& plan);
 
-  std::optional<Mapping> mapping_;  // by rank: two halves, and a PREMUL_SUM factor for each
+  std::unique_ptr<Mapping> mapping_;  // by rank: two halves, and a PREMUL_SUM factor for each
   std::size_t rounds_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #include "group/conducted.hpp"
 
+#include <cstdlib>
+
 #include "group/member.hpp"
 #include "runtime/thread.hpp"
 
@@ -20,6 +22,8 @@ Conducted::Conducted(Member& member, Lane lane, const Signature& signature, int 
 }
 
 Work Conducted::make(std::unique_ptr<Conducted> call) {
+  // Again, so that it runs before the handlers that the driver has just registered.
+  [[maybe_unused]] static const int registered = std::atexit(close_all_groups);
   Member& member = call->member;
   {
     const Engine::Turn turn(member.engine());
@@ -43,7 +47,7 @@ void Conducted::end_step() {
 }
 
 void Conducted::stop() {
-  is_over_.store(true, std::memory_order_relaxed);
+  is_over_.store(true, std::memory_order_release);  // pairs with check()
   step_has_ended_.store(true, std::memory_order_relaxed);
   need_driver(true);
   member.engine().unschedule(*this);
@@ -57,7 +61,7 @@ void Conducted::need_driver(bool needed) {
 }
 
 void Conducted::conduct() {
-  std::optional<Error> mishap;
+  std::exception_ptr mishap;
   try {
     await_step();
     std::shared_ptr<CudaState> state;
@@ -68,12 +72,12 @@ void Conducted::conduct() {
     cuda::Session session(*this, cue_);
     perform(*state, session);
   } catch (const cuda::Cancelled&) {  // NOLINT(bugprone-empty-catch): `error` says why
-  } catch (const std::exception& thrown) {
-    mishap = Failure::of(thrown).error();
+  } catch (const std::exception&) {
+    mishap = std::current_exception();
   }
   const Engine::Turn turn(member.engine());
   if (!has_conductor) return;  // it ended before its turn
-  if (mishap && !error) member.fail_because(*mishap);
+  if (mishap && !error) member.fail_because(mishap);
   member.finish(*this, error);
 }
 
@@ -86,8 +90,8 @@ void Conducted::step(const std::function<void()>& begin) {
     ++transfers.moves;
     try {
       begin();
-    } catch (const std::exception& thrown) {
-      member.fail_because(thrown);
+    } catch (const std::exception&) {
+      member.fail_because(std::current_exception());
     }
     member.engine().drive(step_has_ended_, kConductorHookPeriod);
   }
@@ -101,15 +105,14 @@ void Conducted::await_step() {
     member.engine().drive(step_has_ended_, kConductorHookPeriod, !has_conductor);
   }
   // Whichever thread ended the step has finished with its buffers once the lock is free.
-  {
-    const Engine::Turn turn(member.engine());
-  }
+  std::ignore = Engine::Turn(member.engine());
   check();
 }
 
 void Conducted::check() {
   if (!background && Clock::now() >= next_hook_) call_hooks();
-  if (is_over_.load(std::memory_order_relaxed)) throw cuda::Cancelled();
+  // Pairs with stop(): the thread that failed the call is done with the step's buffers.
+  if (is_over_.load(std::memory_order_acquire)) throw cuda::Cancelled();
 }
 
 void Conducted::call_hooks() {

@@ -47,7 +47,7 @@ class Conducted : public Operation, protected cuda::Host {
 
   cuda::Cue cue_;
   bool needs_driver_ = true;
-  // Both are set under the lock. Seeing `is_over_` without it proves nothing else.
+  // Both are set under the lock.
   std::atomic<bool> step_has_ended_ = false;
   std::atomic<bool> is_over_ = false;
   // Only the conductor uses these.

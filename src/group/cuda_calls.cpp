@@ -68,6 +68,8 @@ class CudaCollective final : public Conducted, cuda::Team {
  private:
   void perform(CudaState& state, cuda::Session& session) override {
     state.paths.perform(session, *this, std::move(plan_));
+    // The first collective loads NCCL, whose handlers must run after this one too.
+    [[maybe_unused]] static const int registered = std::atexit(close_all_groups);
   }
 
   void run(Kind kind, const ConstParts& input, const Parts& output, int root,
@@ -104,10 +106,14 @@ class CudaCollective final : public Conducted, cuda::Team {
   [[nodiscard]] std::string interface() const override {
     const Engine::Turn turn(member.engine());
     const Contact& self = roster[roster.rank].contact;
-    for (const Card& card : roster.cards) {
-      const Wire* wire = member.process().connector().wire(card.contact.id);
-      if (wire == nullptr || !wire->is_tcp() || card.contact.network == self.network) continue;
+    const Connector& connector = member.process().connector();
+    // Not only this group's members: NCCL chooses once, for all of a process's groups.
+    for (const ProcessId peer : connector.wired_peers()) {
+      const Wire* wire = connector.wire(peer);
+      if (!wire->is_tcp()) continue;
       const Ip own = SocketAddress::local_end(wire->socket().get()).ip();
+      const Ip remote = SocketAddress::remote_end(wire->socket().get()).ip();
+      if (std::ranges::count(self.addresses, remote, &Address::ip) > 0) continue;
       const auto address = std::ranges::find(self.addresses, own, &Address::ip);
       if (address != self.addresses.end()) return address->interface;
     }
@@ -200,7 +206,8 @@ class CudaMessage final : public Conducted, cuda::Partner {
       opening_.misfit = sent;
       if (auto failure = find_misfit(member, *this)) return member.watch().fail(member, *failure);
     }
-    member.fail_because(Error(Cause::incompatible, "a CUDA message is malformed"));
+    member.fail_because(
+        std::make_exception_ptr(Error(Cause::incompatible, "a CUDA message is malformed")));
   }
 
   Buffer data_;
@@ -218,7 +225,7 @@ std::unique_ptr<Type> prepare(Member& member, Arguments&&... arguments) {
     return std::make_unique<Type>(std::forward<Arguments>(arguments)...);
   } catch (const Error& error) {
     if (error.cause() == Cause::invalid_argument) throw;
-    member.fail_and_throw(error);
+    member.fail_and_throw(std::current_exception());
   }
 }
 

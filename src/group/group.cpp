@@ -15,13 +15,17 @@ Member& usable(const std::shared_ptr<Member>& member) {
 }
 
 // Each kind gets its own copy of the checks and of the short path, from which the compiler drops
-// what only other kinds need.
+// what only other kinds need. Whatever leads off that path must be noinline, or all of the library
+// is drawn in, and linking takes a quarter of an hour.
 template <Kind kind>
 [[gnu::flatten]] Work collective(const std::shared_ptr<Member>& handle, const CallOptions& options,
                                  const ConstParts& input, const Parts& output, int root = 0,
                                  Reduction reduction = {}) {
   Member& member = usable(handle);
   const Request request(member.roster, kind, input, output, root, reduction);
+  if (options.only_check) [[unlikely]] {
+    return {};
+  }
   // As a copy, so that the original need not be in memory on the other way.
   if (request.device != kHost) [[unlikely]] {
     return cuda_collective(member, Request(request), options);
@@ -70,7 +74,6 @@ Group Group::subgroup(std::span<const int> ranks, const GroupOptions& options) {
 
 int Group::rank() const { return member_ ? member_->roster.rank : -1; }
 int Group::size() const { return member_ ? member_->roster.size() : 0; }
-std::uint64_t Group::calls() const { return usable(member_).calls(); }
 void Group::set_timeout(std::chrono::milliseconds timeout) { usable(member_).set_timeout(timeout); }
 
 Work Group::all_reduce(Buffer data, Reduction reduction, const CallOptions& options) {
@@ -107,7 +110,7 @@ Work Group::all_to_all(ConstParts input, Parts output, const CallOptions& option
 }
 
 Work Group::barrier(const CallOptions& options) {
-  if (usable(member_).has_cuda_collectives()) [[unlikely]] {
+  if (!options.only_check && usable(member_).has_cuda_collectives()) [[unlikely]] {
     return member_->barrier_after_cuda(options);
   }
   return collective<Kind::barrier>(member_, options, {}, {});
@@ -127,6 +130,10 @@ Work Group::enqueue(std::function<void()> body, int device, void* stream) {
   Member& member = usable(member_);
   return device == kHost ? member.enqueue(std::move(body), Lane::cpu)
                          : cuda_enqueue(member, std::move(body), device, stream);
+}
+
+void Group::await_turn(int device) {
+  usable(member_).await_turn(device == kHost ? Lane::cpu : Lane::cuda);
 }
 
 void Group::close() noexcept try {

@@ -22,6 +22,27 @@ bool is_body(const Operation& operation) {
   return operation.record.signature.kind == Kind::callback;
 }
 
+// Shows the watch that a thread is blocked in a call.
+class Waiter {
+ public:
+  explicit Waiter(Operation& operation) : operation_(operation) {
+    if (operation.waiters++ == 0) operation.waiting_thread = this_thread();
+  }
+  Waiter(const Waiter&) = delete;
+  Waiter& operator=(const Waiter&) = delete;
+  ~Waiter() {
+    if (--operation_.waiters == 0) operation_.waiting_thread = 0;
+  }
+
+ private:
+  Operation& operation_;
+};
+
+// What it keeps alive may be users' objects, and its destructor is users' code.
+void dispose_of(Operation& operation) {
+  dispose_on_helper([&operation] { delete &operation; });
+}
+
 }  // namespace
 
 // A short blocking call is first tried on the spot, without an Operation. The lock is held all the
@@ -38,12 +59,17 @@ Work Member::collective(const Request& request, const CallOptions& options) {
   Collective::HeadStart head_start;
   if (is_short && allows_shortcut() && sequences_[index_of(Lane::cpu)].is_free()) {
     watch().note_call();
-    calling_thread = this_thread();
+    note_caller(Lane::cpu);
     Journal& journal = journals[index_of(Lane::cpu)];
     head_start.record = &journal.start(request.signature, Shape(options.shape));
-    if (try_round(mailbox, layout(), head_start.record->hash, round, head_start.sent)) {
-      journal.finish();
-      return {};
+    try {
+      if (try_round(mailbox, layout(), head_start.record->hash, round, head_start.sent)) {
+        journal.finish();
+        return {};
+      }
+    } catch (const std::exception&) {
+      fail_because(std::current_exception());
+      std::rethrow_exception(refusal());
     }
   }
   // As copies, so that the originals need not be in memory on the way here.
@@ -55,7 +81,7 @@ Work Member::message(Kind kind, const Buffer& data, int rank, std::int64_t tag,
   const Engine::Turn turn(engine());
   if (!options.async && allows_shortcut()) {
     watch().note_call();
-    calling_thread = this_thread();
+    note_caller(Lane::envelopes);
     Matcher& matcher = mailbox.matcher();
     if (kind == Kind::send ? matcher.try_send(data, rank, tag)
                            : matcher.try_receive(data, rank, tag)) {
@@ -91,8 +117,7 @@ Work Member::post(std::unique_ptr<Operation> posted) {
   } catch (...) {
     // The wait was interrupted, which has ended the call, unless its GPU has yet to stop.
     operation.background->abandoned = true;
-    if (operation.stage == Operation::Stage::ended)
-      run_on_helper([&operation] { delete &operation; });
+    if (operation.stage == Operation::Stage::ended) dispose_of(operation);
     throw;
   }
   if (operation.is_long()) engine().hurry();
@@ -101,46 +126,17 @@ Work Member::post(std::unique_ptr<Operation> posted) {
   return work;
 }
 
-Work Member::enqueue(std::function<void()> body, Lane lane) {
-  {
-    const Engine::Turn turn(engine());
-    if (lane == Lane::cuda) uses_cuda_.store(true, std::memory_order_relaxed);
-    if (sequences_[index_of(lane)].holder != this_thread()) {
-      return post(std::make_unique<Body>(*this, lane, std::move(body)));
-    }
-  }
-  body();
-  return {};
-}
-
-bool Member::is_busy(Lane lane) {
-  const Engine::Turn turn(engine());
-  const Sequence& sequence = sequences_[index_of(lane)];
-  return !sequence.is_free() && sequence.holder != this_thread();
-}
-
-Work Member::barrier_after_cuda(const CallOptions& options) {
-  const auto earlier = std::make_shared<Work>(enqueue([] {}, Lane::cuda));
-  const auto barrier = [this, earlier, timeout = options.timeout, kept = options.keep_alive] {
-    earlier->wait();
-    collective(Request(roster, Kind::barrier, {}, {}), {.timeout = timeout});
-  };
-  if (options.async) return enqueue(barrier, Lane::cpu);
-  barrier();
-  return {};
-}
-
 void Member::submit(Operation& operation) {
   engine().call_began();
   watch().note_call();
   if (operation.timeout == 0s) operation.timeout = timeout_;
   if (!is_sequence(operation.lane)) {
-    calling_thread = this_thread();
+    note_caller(operation.lane);
     return start(operation);
   }
   Sequence& sequence = sequences_[index_of(operation.lane)];
-  operation.is_nested = sequence.held && sequence.holder == this_thread();
-  if (!operation.is_nested) calling_thread = this_thread();
+  operation.is_nested = !is_body(operation) && holds(sequence);
+  if (!operation.is_nested) note_caller(operation.lane);
   if (operation.is_nested || closed_ || sequence.is_free()) return start(operation);
   sequence.queue.push(operation);
 }
@@ -148,7 +144,8 @@ void Member::submit(Operation& operation) {
 void Member::start(Operation& operation) {
   const bool is_numbered = is_sequence(operation.lane) && !is_body(operation);
   Journal* journal = is_sequence(operation.lane) ? &journals[index_of(operation.lane)] : nullptr;
-  if (closed_ || (failure && dooms(operation.lane, journal ? journal->finished() + 1 : 0)))
+  if (closed_ ||
+      (failure && dooms(operation.lane, journal != nullptr ? journal->finished() + 1 : 0)))
       [[unlikely]] {
     return finish(operation, refusal());
   }
@@ -167,8 +164,8 @@ void Member::start(Operation& operation) {
   }
   try {
     operation.start();
-  } catch (const std::exception& error) {
-    fail_because(error);
+  } catch (const std::exception&) {
+    fail_because(std::current_exception());
   }
 }
 
@@ -189,58 +186,10 @@ void Member::finish(Operation& operation, std::exception_ptr error) {
   engine().call_ended();
 
   const bool is_abandoned = operation.background && operation.background->abandoned;
-  if (operation.has_callback) {
-    if (sequence != nullptr) sequence->held = true;
-    run_callbacks(operation, sequence);
-  }
+  if (operation.has_callback) run_callbacks(operation, sequence);
   operation.done.store(true, std::memory_order_release);
-  // What it keeps alive may be users' objects, and its destructor is users' code.
-  if (is_abandoned) run_on_helper([&operation] { delete &operation; });
+  if (is_abandoned) dispose_of(operation);
   if (sequence != nullptr && !sequence->queue.empty()) advance(*sequence);
-}
-
-void Member::run_callbacks(Operation& operation, Sequence* held) {
-  Operation::Background& background = *operation.background;
-  // Should the callbacks never return, the watch sees this in their place.
-  auto stand_in = std::make_shared<Body>(*this, operation.lane, nullptr);
-  if (held != nullptr) {
-    stand_in->timeout = operation.timeout;
-    pending.push(*stand_in);
-  }
-  run_on_helper([this, held, stand_in = std::move(stand_in), error = operation.error,
-                 callbacks = std::move(background.callbacks)] {
-    const auto call_each = [&] {
-      for (const Operation::Callback& callback : callbacks) {
-        try {
-          callback(error);
-        } catch (const std::exception& thrown) {
-          write_log(LogLevel::error, concat("a callback threw: ", message_of(thrown)));
-        }
-      }
-    };
-    if (held == nullptr) {
-      {
-        const Engine::Turn turn(engine());
-      }  // by when finish() has set `done`
-      return call_each();
-    }
-    run_holding(stand_in->lane, call_each);
-    const Engine::Turn turn(engine());
-    pending.remove(*stand_in);
-    held->held = false;
-    advance(*held);
-    engine().hurry();
-  });
-}
-
-void Member::run_holding(Lane lane, const std::function<void()>& code) {
-  const auto set_holder = [this, lane](std::uint64_t thread) {
-    const Engine::Turn turn(engine());
-    sequences_[index_of(lane)].holder = thread;
-  };
-  set_holder(this_thread());
-  code();
-  set_holder(0);
 }
 
 void Member::advance(Sequence& sequence) {
@@ -254,17 +203,18 @@ void Member::advance(Sequence& sequence) {
 
 bool Member::wait(Operation& operation, Duration limit) {
   const Engine::Turn turn(engine());
+  // A send's or a receive's time is that of its wait, so one that is longer replaces the group's.
+  if (operation.envelope != nullptr && limit < kForever) {
+    operation.timeout = std::max(operation.timeout, limit + kHookPeriod);
+  }
   return operation.stage == Operation::Stage::ended || await(operation, limit);
 }
 
 bool Member::await(Operation& operation, Duration limit) {
-  operation.waiting_thread = this_thread();
+  const Waiter waiter(operation);
   const bool has_hooks = hooks_.check_interrupt != nullptr || hooks_.call_site != nullptr;
   const Duration first = has_hooks ? std::min(limit, kFirstHookTime) : limit;
-  if (drive(operation, first)) return true;
-  const bool has_ended = limit > first && await_slowly(operation, limit - first);
-  if (!has_ended) operation.waiting_thread = 0;
-  return has_ended;
+  return drive(operation, first) || (limit > first && await_slowly(operation, limit - first));
 }
 
 // A CUDA call has a thread of its own, which would be slower if it had to leave the links to this.
@@ -301,7 +251,6 @@ bool Member::await_slowly(Operation& operation, Duration limit) {
     }
     if (operation.stage == Operation::Stage::ended) return true;
     if (first) operation.site = std::move(site);
-    operation.waiting_thread = this_thread();
     const Duration left = deadline - Clock::now();
     if (left <= 0s) return false;
     const bool is_moving = operation.transfers.moves != moves;
@@ -310,7 +259,6 @@ bool Member::await_slowly(Operation& operation, Duration limit) {
 }
 
 void Member::interrupt(Operation& operation) {
-  operation.waiting_thread = 0;
   if (operation.stage == Operation::Stage::running) {
     const int own = roster.global(roster.rank);
     watch().fail(*this, {Cause::interrupted,
@@ -324,17 +272,7 @@ void Member::interrupt(Operation& operation) {
   }
 }
 
-bool Member::add_callback(Operation& operation, Operation::Callback& callback) {
-  const Engine::Turn turn(engine());
-  if (operation.stage == Operation::Stage::ended) return false;
-  operation.background->callbacks.push_back(std::move(callback));
-  operation.has_callback = true;
-  // Whoever wants a callback is not going to drive the call.
-  engine().hurry();
-  return true;
-}
-
-bool Member::abandon(Operation& operation) {
+bool Member::abandon(Operation& operation) const {
   const Engine::Turn turn(engine());
   operation.background->abandoned = true;
   return operation.stage == Operation::Stage::ended;
@@ -358,8 +296,10 @@ std::exception_ptr Member::refusal() {
   return std::make_exception_ptr(failure->error());
 }
 
-void Member::fail_because(const std::exception& local_error) {
+void Member::fail_because(const std::exception_ptr& local_error) {
+  if (closed_) return;
   Failure cause = Failure::of(local_error);
+  if (cause.cause == Cause::disagreement) return watch().fail(*this, std::move(cause));
   cause.ranks = {roster.global(roster.rank)};
   cause.message =
       concat("rank ", cause.ranks.front(), " (", roster[roster.rank].contact.whereabouts(),
@@ -367,9 +307,9 @@ void Member::fail_because(const std::exception& local_error) {
   watch().fail(*this, std::move(cause));
 }
 
-void Member::fail_and_throw(const std::exception& local_error) {
+void Member::fail_and_throw(const std::exception_ptr& local_error) {
   const Engine::Turn turn(engine());
-  if (!closed_) fail_because(local_error);
+  fail_because(local_error);
   std::rethrow_exception(refusal());
 }
 
@@ -399,7 +339,11 @@ void Member::end_calls() {
       operation->stop();
     }
   }
-  if (closed_ && cuda_) run_on_helper([last_use = std::move(cuda_)] {});
+  if (!closed_ || !cuda_) return;
+  const auto release = std::make_shared<std::packaged_task<void()>>(
+      [last_use = std::move(cuda_)]() mutable { last_use.reset(); });
+  cuda_released_ = release->get_future();
+  run_on_helper([release] { (*release)(); });
 }
 
 void Member::refuse_inherited() const {
@@ -408,7 +352,7 @@ void Member::refuse_inherited() const {
                                     "can make groups of its own."));
 }
 
-std::uint64_t Member::calls() {
+std::uint64_t Member::calls() const {
   const Engine::Turn turn(engine());
   return journals[0].started() + journals[1].started();
 }

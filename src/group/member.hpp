@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <future>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,7 +17,7 @@ struct CudaState;
 // What Group and Work are handles to. Functions take the engine's lock unless they say otherwise.
 class Member final : public Subject, public std::enable_shared_from_this<Member> {
  public:
-  static std::shared_ptr<Member> create(std::shared_ptr<Process> process, int rank, int size,
+  static std::shared_ptr<Member> create(const std::shared_ptr<Process>& process, int rank, int size,
                                         const GroupOptions& options);
   // Group's constructor, with the settings given.
   static Group join(Store& store, int rank, int size, const GroupOptions& options,
@@ -33,20 +34,23 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   [[nodiscard]] bool has_cuda_collectives() {
     return uses_cuda_.load(std::memory_order_relaxed) && is_busy(Lane::cuda);
   }
+  void await_turn(Lane lane);
   Work barrier_after_cuda(const CallOptions& options);
-  [[noreturn]] void fail_and_throw(const std::exception& local_error);
+  [[noreturn]] void fail_and_throw(const std::exception_ptr& local_error);
   // Returns whether the operation has ended.
   bool wait(Operation& operation, Duration limit);
   // Returns false, and leaves `callback`, if the operation has ended.
   bool add_callback(Operation& operation, Operation::Callback& callback);
   // Returns whether the operation has ended, and so is the caller's to destroy.
-  bool abandon(Operation& operation);
+  bool abandon(Operation& operation) const;
   [[nodiscard]] std::string describe_pending(const Operation& operation);
 
-  [[nodiscard]] std::uint64_t calls();
+  // How many collectives have started.
+  [[nodiscard]] std::uint64_t calls() const;
   void set_timeout(std::chrono::milliseconds timeout);
-  // Pending calls get a few seconds from `since`, and more while they move.
-  void close(Instant since = Clock::now());
+  // Pending calls get a few seconds from `since`, and more while they move. Returns when
+  // they last did.
+  Instant close(Instant since = Clock::now());
   void abort();
   // A caller is being given the error of an asynchronous call.
   void note_error();
@@ -56,7 +60,7 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
 
   // These need the lock.
   void finish(Operation& operation, std::exception_ptr error = nullptr);
-  void fail_because(const std::exception& local_error);
+  [[gnu::noinline]] void fail_because(const std::exception_ptr& local_error);
   std::uint64_t new_cuda_send() { return ++cuda_sends_; }
   void end_failed_calls() override { end_calls(); }
   [[nodiscard]] std::uint64_t thread_behind(Lane lane) const override;
@@ -85,7 +89,8 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
     Operation* current = nullptr;
     Chain<Operation> queue;
     bool held = false;
-    std::uint64_t holder = 0;  // the thread, once it runs
+    std::uint64_t holder = 0;                // the thread, once it runs
+    std::map<std::uint64_t, Place*> places;  // of the threads that are in late callbacks
     bool advancing = false;
     Workspace workspace;
   };
@@ -93,16 +98,18 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   Member(std::shared_ptr<Process> process, Roster roster, const GroupOptions& options);
   ~Member() = default;
 
-  void rendezvous(std::uint64_t nonce, const std::function<void(Rendezvous&)>& how);
+  void rendezvous(const std::function<void(Rendezvous&)>& how);
   void settle_in();
   [[noreturn, gnu::noinline]] void refuse_inherited() const;
   [[nodiscard]] bool allows_shortcut() const;
   // These two need the lock.
   template <class Type, class... Arguments>
   [[gnu::noinline]] Work run(const CallOptions& options, const Arguments&... arguments);
-  Work post(std::unique_ptr<Operation> operation);
+  Work post(std::unique_ptr<Operation> posted);
   static Work outcome_of(const Operation& operation);
   [[nodiscard]] bool is_busy(Lane lane);
+  // Whether this thread does. One that has a place first waits for that to be reached.
+  bool holds(Sequence& sequence);
   void submit(Operation& operation);
   void start(Operation& operation);
   void advance(Sequence& sequence);
@@ -110,9 +117,11 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   bool drive(Operation& operation, Duration limit, bool spin = true);
   bool await_slowly(Operation& operation, Duration limit);
   void interrupt(Operation& operation);
-  void run_callbacks(Operation& operation, Sequence* held);
-  [[nodiscard]] std::exception_ptr refusal();
+  void run_callbacks(Operation& operation, Sequence* sequence);
+  void run_late(const Operation::Callback& callback, const std::exception_ptr& error, Place& place);
+  [[nodiscard, gnu::noinline]] std::exception_ptr refusal();
   void end_calls();
+  Instant wind_down(Instant since);
   void leave();
   [[nodiscard]] bool has_calls_to_finish() const;
 
@@ -122,10 +131,10 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   std::unique_ptr<Layout> layout_;
   std::array<Sequence, kSequences> sequences_;
   bool closed_ = false;
-  std::map<std::uint64_t, std::uint64_t> subgroups_;  // how many were made of each list of ranks
 
   std::atomic<bool> uses_cuda_ = false;  // read without the lock
   std::shared_ptr<CudaState> cuda_;
+  std::shared_future<void> cuda_released_;
   std::uint64_t cuda_sends_ = 0;
   Condition gpu_call_ended_;
 };

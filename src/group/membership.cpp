@@ -17,12 +17,15 @@ constexpr Duration kDeliveryGrace = 500ms;
 constexpr Duration kReminderPeriod = 50ms;
 
 // The members, still there, to which something sent may not have arrived.
-std::vector<int> undelivered(const Subject& subject) {
+std::vector<int> undelivered(const Subject& subject, const Connector& connector) {
   std::vector<int> ranks;
   for (int rank = 0; rank < subject.roster.size(); ++rank) {
     const Mailbox::Correspondent* other = subject.mailbox.find(rank);
-    if (other == nullptr || other->frames_sent() == 0 || subject.has_gone(rank)) continue;
-    if (other->peer->link != nullptr && !other->peer->link->has_delivered()) ranks.push_back(rank);
+    const Link* link = other != nullptr && other->frames_sent() > 0 ? other->peer->link : nullptr;
+    const Wire* wire = connector.wire(subject.roster[rank].contact.id);
+    const bool owes =
+        (link != nullptr && !link->has_delivered()) || (wire != nullptr && wire->has_backlog());
+    if (owes && !subject.has_gone(rank)) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -86,7 +89,7 @@ Member::Member(std::shared_ptr<Process> process, Roster roster, const GroupOptio
       hooks_(options.hooks),
       timeout_(bounded(options.timeout)) {}
 
-std::shared_ptr<Member> Member::create(std::shared_ptr<Process> process, int rank, int size,
+std::shared_ptr<Member> Member::create(const std::shared_ptr<Process>& process, int rank, int size,
                                        const GroupOptions& options) {
   Roster roster{options.name, rank, options.global_ranks, std::vector<Card>(std::size_t(size))};
   const auto destroy = [](Member* member) {
@@ -106,12 +109,12 @@ std::shared_ptr<Member> Member::create(std::shared_ptr<Process> process, int ran
 Group Member::join(Store& store, int rank, int size, const GroupOptions& options,
                    const Settings& settings) {
   std::shared_ptr<Member> member = enrol(rank, size, options, settings);
-  member->rendezvous(random_word(), [&store](Rendezvous& meeting) { meeting.join(store); });
+  member->rendezvous([&store](Rendezvous& meeting) { meeting.join(store); });
   return Group(std::move(member));
 }
 
 Group Member::subgroup(std::span<const int> ranks, const GroupOptions& options) {
-  std::uint64_t key = roster.id();
+  std::uint64_t key = mix(roster.id(), options.name);
   std::set<int> seen;
   GroupOptions chosen = options;
   for (const int rank : ranks) {
@@ -123,11 +126,7 @@ Group Member::subgroup(std::span<const int> ranks, const GroupOptions& options) 
   }
   if (!seen.contains(roster.rank))
     refuse("subgroup: the caller, rank ", roster.rank, ", is not listed");
-  {
-    const Engine::Turn turn(engine());
-    key = mix(key, ++subgroups_[key]);
-  }
-  // Each member can work out the others' new nonces, so no store is needed.
+  // Each member can work out the others' aliases, so no store is needed.
   std::vector<Card> known;
   for (const int rank : ranks) {
     known.push_back(roster[rank]);
@@ -136,16 +135,15 @@ Group Member::subgroup(std::span<const int> ranks, const GroupOptions& options) 
   const auto own = std::ranges::find(ranks, roster.rank) - ranks.begin();
   std::shared_ptr<Member> member = enrol(static_cast<int>(own), static_cast<int>(ranks.size()),
                                          chosen, process_->settings, process_);
-  member->rendezvous(known[std::size_t(own)].nonce,
-                     [&known](Rendezvous& meeting) { meeting.join(known); });
+  member->rendezvous([&known](Rendezvous& meeting) { meeting.join(known); });
   return Group(std::move(member));
 }
 
-void Member::rendezvous(std::uint64_t nonce, const std::function<void(Rendezvous&)>& how) {
+void Member::rendezvous(const std::function<void(Rendezvous&)>& how) {
   const Cores cores = Cores::of_this_process();
   const Engine::Turn turn(engine());
-  roster.cards[std::size_t(roster.rank)] = {process_->connector().self(), nonce, mailbox.route(),
-                                            cores};
+  roster.cards[std::size_t(roster.rank)] = {process_->connector().self(), random_word(),
+                                            mailbox.route(), cores};
   Rendezvous meeting(process_->lobby(), roster, hooks_.check_interrupt);
   watch().add(*this, meeting, timeout_);
   const auto give_up = [&](const Error& error) {
@@ -180,7 +178,7 @@ void Member::settle_in() {
   all.reserve(roster.cards.size());
   for (const Card& card : roster.cards) all.push_back(&card.cores);
   if (is_crowded(roster[roster.rank].cores, all)) engine().set_crowded();
-  calling_thread = this_thread();
+  note_caller(Lane::envelopes);
   watch().joined(*this);
   if (const Settings& settings = process_->settings; settings.log.shows(LogLevel::info)) {
     settings.log.info(describe_links(roster, process_->connector(), settings));
@@ -190,9 +188,9 @@ void Member::settle_in() {
 // A receive is not waited for: nobody is going to look at it.
 bool Member::has_calls_to_finish() const {
   for (const Sequence& sequence : sequences_) {
-    if (sequence.holder == this_thread()) return false;
+    if (sequence.holder == this_thread() || sequence.places.contains(this_thread())) return false;
   }
-  for (const Pending& call : pending) {
+  for (const Pending& call : pending) {  // NOLINT(*-anyofallof): a Chain is no std::ranges::range
     if (call.record.signature.kind != Kind::recv) return true;
   }
   return false;
@@ -211,9 +209,20 @@ void Member::note_error() {
   if (failure && !closed_) watch().note_trouble(*failure);
 }
 
-void Member::close(Instant since) {
-  if (process_->is_inherited()) return;
-  const Engine::Turn turn(engine());
+Instant Member::close(Instant since) {
+  if (process_->is_inherited()) return since;
+  std::shared_future<void> released;
+  {
+    const Engine::Turn turn(engine());
+    since = wind_down(since);
+    released = cuda_released_;
+  }
+  // The process may be about to end, and must not do so in the middle of the driver.
+  if (released.valid()) released.wait_for(kClosingGrace);
+  return since;
+}
+
+Instant Member::wind_down(Instant since) {
   const std::atomic<bool> never = false;
   const auto grace = [this] {
     return failure || watch().trouble() ? kGraceAfterError : kClosingGrace;
@@ -226,12 +235,12 @@ void Member::close(Instant since) {
     if (Clock::now() - since > grace()) break;
     engine().drive(never, 1ms, false);
   }
-  if (std::exchange(closed_, true)) return;
+  if (std::exchange(closed_, true)) return since;
   end_calls();
   // The process may be about to end, which would lose what its links still hold.
   watch().say_farewell(*this);
   for (Instant reminded = Clock::now(); Clock::now() - since < grace() + kDeliveryGrace;) {
-    const std::vector<int> owed = undelivered(*this);
+    const std::vector<int> owed = undelivered(*this, process_->connector());
     if (owed.empty()) break;
     if (Clock::now() - reminded > kReminderPeriod) {
       reminded = Clock::now();
@@ -240,6 +249,7 @@ void Member::close(Instant since) {
     engine().drive(never, 1ms, false);
   }
   leave();
+  return since;
 }
 
 void Member::abort() {

@@ -22,7 +22,7 @@ Operation::Operation(Member& member, Lane lane, const Signature& signature,
   if (options.timeout > 0ms) timeout = bounded(options.timeout);
   if (options.async) {
     background =
-        std::make_unique<Background>(Background{member.shared_from_this(), options.keep_alive, {}});
+        std::make_unique<Background>(Background{member.shared_from_this(), options.keep_alive});
   }
 }
 
@@ -33,8 +33,8 @@ bool Operation::has_succeeded(const Task& task) {
   }
   try {
     task.await_resume();
-  } catch (const std::exception& refusal) {
-    member.fail_because(refusal);
+  } catch (const std::exception&) {
+    member.fail_because(std::current_exception());
     return false;
   }
   return true;
@@ -122,14 +122,12 @@ void Body::start() {
   run_on_helper([this, owner = member.shared_from_this()] {
     std::exception_ptr thrown;
     owner->run_holding(lane, [&] {
-      try {
-        body_();
-      } catch (const std::exception&) {
-        thrown = std::current_exception();
-      }
+      thrown = thrown_by(body_);
       body_ = nullptr;
     });
     const Engine::Turn turn(owner->engine());
+    // Calls behind it would otherwise take the numbers of those that it did not get to make.
+    if (thrown) owner->fail_because(thrown);
     owner->finish(*this, thrown);
   });
 }

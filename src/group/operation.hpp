@@ -14,6 +14,8 @@
 
 namespace sennit {
 
+class Place;
+
 // A blocking call's Operation lives on the caller's stack, and an asynchronous one's belongs to its
 // Work. All but `done` is guarded by the engine's lock until `done` is set, and is then fixed.
 class Operation : public Job, public Pending, public Chained<Operation> {
@@ -21,11 +23,18 @@ class Operation : public Job, public Pending, public Chained<Operation> {
   using Callback = std::function<void(std::exception_ptr)>;
   enum class Stage : std::uint8_t { queued, running, ended };
 
+  // A callback that was given after later collectives had been made. Its own come after those.
+  struct LateCallback {
+    Callback callback;
+    std::shared_ptr<Place> place;
+  };
+
   // What only an asynchronous call needs.
   struct Background {
     std::shared_ptr<Member> owner;
     std::shared_ptr<void> keep_alive;
-    std::vector<Callback> callbacks;
+    std::vector<Callback> callbacks{};
+    std::vector<LateCallback> late_callbacks{};
     bool abandoned = false;  // its Work has gone, so it destroys itself when it ends
   };
 
@@ -45,8 +54,9 @@ class Operation : public Job, public Pending, public Chained<Operation> {
   Stage stage = Stage::queued;
   bool is_nested = false;  // issued by a callback or body that holds the sequence
   bool is_on_gpu = false;
-  bool has_conductor =
-      false;  // which alone may finish it: a failure only sets `error` and stops it
+  // A conductor alone may finish it: a failure only sets `error` and stops it.
+  bool has_conductor = false;
+  int waiters = 0;
   int source = -1;
   std::exception_ptr error;
   std::unique_ptr<Background> background;
@@ -118,5 +128,28 @@ class Body final : public Operation {
  private:
   std::function<void()> body_;
 };
+
+// Keeps a place in a sequence for whatever collectives a late callback issues.
+class Place final : public Operation {
+ public:
+  Place(Member& member, Lane lane)
+      : Operation(member, lane, {.kind = Kind::callback}, {.async = true}) {}
+
+  void start() override { stop(); }
+  void stop() override { is_reached.store(true, std::memory_order_relaxed); }
+  void resume() override {}
+
+  std::atomic<bool> is_reached = false;
+};
+
+// Runs users' code, and returns what it throws.
+template <class Code>
+std::exception_ptr thrown_by(const Code& code) try {
+  code();
+  return nullptr;
+} catch (...) {
+  if (!std::current_exception()) throw;  // the thread is being ended, as Python does at its exit
+  return std::current_exception();
+}
 
 }  // namespace sennit

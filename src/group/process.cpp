@@ -9,7 +9,7 @@ Descriptor arena_segment(const Settings& settings) {
     return create_segment("sennit-arena");
   } catch (const Error& error) {
     if (!settings.allow_tcp) throw;
-    settings.log.warn(message_of(error), ". Using TCP within this host too, which is slower.");
+    settings.log.warn("using TCP within this host too, which is slower: ", message_of(error));
     return {};
   }
 }

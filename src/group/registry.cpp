@@ -21,8 +21,8 @@ struct Registry {
     int rank;
   };
 
-  std::shared_ptr<Process> find_process(int rank, const std::string& name,
-                                        const Settings& settings) const {
+  [[nodiscard]] std::shared_ptr<Process> find_process(int rank, const std::string& name,
+                                                      const Settings& settings) const {
     std::vector<std::shared_ptr<Process>> taken;
     for (const Entry& entry : entries) {
       if (entry.name == name && entry.rank != rank) taken.push_back(entry.process.lock());
@@ -40,6 +40,8 @@ struct Registry {
   std::vector<Entry> entries;
 };
 
+}  // namespace
+
 void check_membership(int rank, int size, const GroupOptions& options) {
   if (size < 1 || size > kMaxRanks)
     refuse("a group's size must be 1 to ", kMaxRanks, ", not ", size);
@@ -51,14 +53,12 @@ void check_membership(int rank, int size, const GroupOptions& options) {
   if (options.timeout <= 0ms) refuse("a group's timeout must be positive");
 }
 
-}  // namespace
-
 std::shared_ptr<Member> enrol(int rank, int size, const GroupOptions& options,
                               const Settings& settings, std::shared_ptr<Process> process) {
   check_membership(rank, size, options);
   [[maybe_unused]] static const int registered = std::atexit(close_all_groups);
   auto& registry = per_process<Registry>();
-  const std::lock_guard lock(registry.mutex);
+  const std::scoped_lock lock(registry.mutex);
   std::erase_if(registry.entries, [](const auto& entry) { return entry.member.expired(); });
   if (!process) process = registry.find_process(rank, options.name, settings);
   std::shared_ptr<Member> member = Member::create(process, rank, size, options);
@@ -70,7 +70,7 @@ void close_all_groups() noexcept try {
   std::vector<std::shared_ptr<Member>> members;
   {
     auto& registry = per_process<Registry>();
-    const std::lock_guard lock(registry.mutex);
+    const std::scoped_lock lock(registry.mutex);
     for (const Registry::Entry& entry : registry.entries) {
       if (auto member = entry.member.lock()) members.push_back(std::move(member));
     }
@@ -81,8 +81,8 @@ void close_all_groups() noexcept try {
     return member->pending.empty();
   });
   // One deadline for all, so that many groups with a stuck peer do not add up.
-  const Instant began = Clock::now();
-  for (const std::shared_ptr<Member>& member : members) member->close(began);
+  Instant since = Clock::now();
+  for (const std::shared_ptr<Member>& member : members) since = member->close(since);
   wait_for_helpers(kCallbackGrace);
 } catch (const std::exception& error) {
   write_log(LogLevel::error, message_of(error));

@@ -8,6 +8,9 @@
 
 namespace sennit {
 
+// Refuses a rank, a size or options that make no sense.
+void check_membership(int rank, int size, const GroupOptions& options);
+
 class Process;
 
 // A member that has yet to join. It shares the Process of earlier members if it can: they must have

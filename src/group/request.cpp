@@ -16,6 +16,27 @@ bool overlap(ConstBytes one, ConstBytes other) {
          std::less()(other.data(), one.data() + one.size());
 }
 
+constexpr std::size_t kMostComparedInPairs = 32;
+
+// Sweeps over both sides in the order of their addresses.
+[[gnu::noinline]] bool any_overlap(std::span<const ConstBuffer> inputs,
+                                   std::span<const Buffer> outputs) {
+  std::vector<std::tuple<std::uintptr_t, std::size_t, std::size_t>> ranges;  // start, bytes, side
+  const auto add = [&ranges](const ConstBuffer& buffer, std::size_t side) {
+    const auto start = reinterpret_cast<std::uintptr_t>(buffer.data);
+    if (buffer.count > 0) ranges.emplace_back(start, buffer.bytes(), side);
+  };
+  for (const ConstBuffer& input : inputs) add(input, 0);
+  for (const Buffer& output : outputs) add(output, 1);
+  std::ranges::sort(ranges);
+  std::array<std::uintptr_t, 2> ends{};
+  for (const auto& [start, bytes, side] : ranges) {
+    if (start < ends[1 - side]) return true;
+    ends[side] = std::max(ends[side], start + bytes);
+  }
+  return false;
+}
+
 class Checker {
  public:
   Checker(const Roster& roster, Request& request)
@@ -78,9 +99,14 @@ class Checker {
     const Kind kind = request_.signature.kind;
     const auto inputs = buffers_of(request_.input);
     const auto outputs = buffers_of(request_.output);
+    if (std::min(inputs.size(), outputs.size()) > kMostComparedInPairs) {
+      return any_overlap(inputs, outputs);
+    }
     int pairs = 0;
     for (const ConstBuffer& input : inputs) {
-      for (const Buffer& output : outputs) pairs += overlap(bytes_of(input), bytes_of(output));
+      for (const Buffer& output : outputs) {
+        pairs += overlap(bytes_of(input), bytes_of(output)) ? 1 : 0;
+      }
     }
     if (pairs == 0) return false;
     if (pairs > 1 || kind == Kind::all_to_all) return true;

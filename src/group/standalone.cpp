@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "group/member.hpp"
+#include "group/registry.hpp"
 #include "store/client.hpp"
 #include "store/file_store.hpp"
 #include "store/launcher.hpp"
@@ -39,10 +40,7 @@ store::Meeting meeting_for(const store::Launch& launch, const GroupOptions& opti
 }
 
 Group meet(const store::Launch& launch, const GroupOptions& options, const Settings& settings) try {
-  if (launch.rank < 0 || launch.rank >= launch.size) {
-    refuse("there is no rank ", launch.rank, " in a group of size ", launch.size);
-  }
-  if (options.timeout <= 0s) refuse("a group's timeout must be positive");
+  check_membership(launch.rank, launch.size, options);
   // A setting that rank 0 refuses must not leave the others waiting for its store.
   if (settings.allow_tcp && settings.interfaces_are_strict())
     select_addresses(host_addresses(), settings);

@@ -22,6 +22,8 @@ std::int64_t cost_of(FrameKind kind, std::size_t length) {
 // which would hold up the look that usually succeeds.
 constexpr int kLooksBeforeFlush = 8;
 
+constexpr int kPollsForCredit = 1024;
+
 }  // namespace
 
 bool Peer::resume_sender() {
@@ -132,7 +134,7 @@ std::optional<const std::byte*> Channel::await_briefly(FrameKind kind, std::uint
     if (const Link::Front* front = link->peek()) {
       const Frame& frame = front->frame;
       if (frame.label == label && frame.length == length && frame.route == own_route_ &&
-          frame.source == static_cast<unsigned>(rank_) && frame.lane == header_.lane &&
+          std::cmp_equal(+frame.source, rank_) && frame.lane == header_.lane &&
           frame.kind == static_cast<unsigned>(kind) && front->payload != nullptr &&
           received_ < granted_) {
         return front->payload;
@@ -162,6 +164,12 @@ std::int64_t Channel::window() const {
 }
 
 bool Channel::reserve(std::size_t length) {
+  // A rank that only sends to a peer has had no reason to read the credit that came back.
+  ++peer_.interest;
+  for (int polls = 0; sent_ >= allowed_ && polls < kPollsForCredit; ++polls) {
+    if (peer_.link == nullptr || !Engine::poll(*peer_.link)) break;
+  }
+  --peer_.interest;
   if (sent_ >= allowed_) return false;
   sent_ += message_cost(length);
   return true;

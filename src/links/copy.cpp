@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -22,7 +23,7 @@ bool outgrows_cache(std::size_t bytes) {
 #else
   constexpr long limit = kMost;
 #endif
-  return static_cast<long>(bytes) >= limit;
+  return std::cmp_greater_equal(bytes, limit);
 }
 
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t size) {

@@ -52,7 +52,7 @@ Mailbox::Correspondent& Mailbox::reach(int rank) {
 std::vector<int> Mailbox::awaited(Lane lane) const {
   std::vector<int> for_data;
   std::vector<int> for_room;
-  for (int rank = 0; rank < static_cast<int>(correspondents_.size()); ++rank) {
+  for (int rank = 0; rank < std::ssize(correspondents_); ++rank) {
     if (const Correspondent* correspondent = find(rank)) {
       const Channel& channel = correspondent->lanes[static_cast<std::size_t>(lane)];
       if (channel.awaits_data()) for_data.push_back(rank);

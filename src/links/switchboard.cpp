@@ -17,6 +17,7 @@ Switchboard::Switchboard(Engine& engine, Arena& arena, ProcessId self)
 }
 
 Switchboard::~Switchboard() {
+  for (const std::unique_ptr<Link>& link : links_) engine_.forget(*link);
   // The link to self goes first: it may hold Parcels that other links lent.
   for (std::unique_ptr<Link>& link : links_) link.reset();
 }

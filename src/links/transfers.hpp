@@ -28,7 +28,8 @@ class Transfers {
   void wake() { engine_.schedule(job_); }
 
   void finish_one(int& counter) {
-    if (--counter <= at_most_ && awaited_ == &counter) {
+    --counter;
+    if (counter <= at_most_ && awaited_ == &counter) {
       awaited_ = nullptr;
       wake();
     }

@@ -59,6 +59,7 @@ struct BFloat16 {
   using Wide = float;
   static SENNIT_ELEMENT float widen(uint16_t code) { return from_bits(uint32_t{code} << 16); }
   static SENNIT_ELEMENT uint16_t round(float value) {
+    // NOLINTNEXTLINE(*-bool-conversion): the builtin gives an int in Clang, a bool in GCC
     return static_cast<uint16_t>(round_off(__builtin_isnan(value) ? kNan : bits_of(value), 16));
   }
 };

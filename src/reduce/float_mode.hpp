@@ -23,7 +23,7 @@ class StandardFloatMode {
   StandardFloatMode& operator=(const StandardFloatMode&) = delete;
 
  private:
-#if defined(__x86_64__)
+#ifdef __x86_64__
   using Mode = std::uint32_t;  // MXCSR
   static constexpr Mode kStandard = 0x1F80;
   static constexpr Mode kStatusFlags = 0x3F;

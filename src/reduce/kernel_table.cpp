@@ -112,6 +112,7 @@ constexpr KernelTable make_table() {
 
 }  // namespace
 
+// NOLINTNEXTLINE(*-throwing-static-initialization): it is constinit
 constinit const KernelTable SENNIT_KERNEL_TABLE = make_table();
 
 }  // namespace sennit

@@ -16,7 +16,7 @@
 namespace sennit::vector {
 namespace {  // NOLINT(google-build-namespaces, cert-dcl59-cpp)
 
-#if defined(__AVX512F__)
+#ifdef __AVX512F__
 constexpr std::size_t kBytes = 64;
 #elif defined(__AVX2__)
 constexpr std::size_t kBytes = 32;

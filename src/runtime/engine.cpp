@@ -59,7 +59,7 @@ void Engine::ignore(int descriptor) {
 
 void Engine::remove(Source& source) {
   flush();
-  std::erase(sources_, &source);
+  forget(source);
 }
 
 bool Engine::run_jobs() {
@@ -211,7 +211,7 @@ void Engine::serve_in_background() {
       rest(idle_naps);
       continue;
     }
-    const std::lock_guard guard(lock_);
+    const std::scoped_lock guard(lock_);
     unattended_.store(false, std::memory_order_relaxed);
     if (driver_ != Driver::none) continue;
     driver_ = Driver::background;

@@ -97,6 +97,8 @@ class Engine {
   void ignore(int descriptor);
   // Not from within a step.
   void remove(Source& source);
+  // The same when all sources go at once, and none has anything more to say.
+  void forget(Source& source) { std::erase(sources_, &source); }
   void flush_soon(Source& source) {
     if (std::exchange(source.needs_flush_, true)) return;
     source.next_unflushed_ = std::exchange(unflushed_, &source);

@@ -25,7 +25,7 @@ inline void futex_wake_all(const std::atomic<std::uint32_t>& word) {
 }
 
 inline void spin_pause() {
-#if defined(__x86_64__)
+#ifdef __x86_64__
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   asm volatile("yield");

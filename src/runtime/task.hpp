@@ -61,6 +61,7 @@ class [[nodiscard]] Task {
                                                      auto&... /*others*/) {
       return owner.frames().allocate(size);
     }
+    // NOLINTNEXTLINE(*-new-delete-overloads): a coroutine's new takes its arguments
     [[gnu::always_inline]] static void operator delete(void* frame, std::size_t size) {
       FramePool::release(frame, size);
     }

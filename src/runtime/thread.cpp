@@ -7,6 +7,8 @@
 #include <deque>
 #include <mutex>
 #include <system_error>
+#include <utility>
+#include <vector>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -22,7 +24,7 @@ thread_local bool is_helper = false;
 class Helpers {
  public:
   void run(std::function<void()> job) {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     jobs_.push_back(std::move(job));
     ++unfinished_;
     if (jobs_.size() <= idle_) return job_added_.notify_one();
@@ -67,6 +69,34 @@ class Helpers {
   int unfinished_ = 0;
 };
 
+// One helper serves all, since each may have to wait for the GIL.
+class Disposer {
+ public:
+  void add(std::function<void()> job) {
+    const std::scoped_lock lock(mutex_);
+    jobs_.push_back(std::move(job));
+    if (!std::exchange(is_served_, true)) run_on_helper([this] { serve(); });
+  }
+
+ private:
+  void serve() {
+    while (true) {
+      std::vector<std::function<void()>> jobs;
+      {
+        const std::scoped_lock lock(mutex_);
+        jobs.swap(jobs_);
+        is_served_ = !jobs.empty();
+      }
+      if (jobs.empty()) return;
+      for (const std::function<void()>& job : jobs) job();
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<std::function<void()>> jobs_;
+  bool is_served_ = false;
+};
+
 }  // namespace
 
 std::thread start_thread(const char* name, std::function<void()> body) {
@@ -91,6 +121,8 @@ std::thread start_thread(const char* name, std::function<void()> body) {
 }
 
 void run_on_helper(std::function<void()> job) { per_process<Helpers>().run(std::move(job)); }
+
+void dispose_on_helper(std::function<void()> job) { per_process<Disposer>().add(std::move(job)); }
 
 void wait_for_helpers(Duration limit) { per_process<Helpers>().wait(limit); }
 

@@ -20,6 +20,8 @@ std::thread start_thread(const char* name, std::function<void()> body);
 // Runs `job`, and then destroys it, on a helper thread. A job may block for as long as it likes,
 // since the pool grows whenever no helper is idle. Idle helpers soon end.
 void run_on_helper(std::function<void()> job);
+// The same for a job that nothing waits for. Such jobs run one after another.
+void dispose_on_helper(std::function<void()> job);
 
 // Waits until no job is left, other than one that the calling thread is running.
 void wait_for_helpers(Duration limit);

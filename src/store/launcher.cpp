@@ -27,13 +27,8 @@ class Variables {
 
   // Empty if unset.
   [[nodiscard]] std::string text(std::string_view name) const {
-    constexpr std::string_view kPadding = " \t\r\n\"'";
     const auto found = environment_.find(name);
-    if (found == environment_.end()) return {};
-    const std::string& value = found->second;
-    const std::size_t first = value.find_first_not_of(kPadding);
-    if (first == std::string::npos) return {};
-    return value.substr(first, value.find_last_not_of(kPadding) + 1 - first);
+    return found == environment_.end() ? "" : std::string(trimmed(found->second));
   }
   [[nodiscard]] bool has(std::string_view name) const { return !text(name).empty(); }
   [[nodiscard]] std::string show(std::string_view name) const {
@@ -139,6 +134,8 @@ constexpr Launcher kOpenMpi{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", open
                             ", as with `mpirun -x`"};
 constexpr Launcher kHydra{"PMI_RANK", "PMI_SIZE", hydra_job, ", as with `mpiexec -genv`"};
 constexpr Launcher kSlurm{"SLURM_PROCID", "SLURM_NTASKS", slurm_job};
+// A step may have fewer tasks than its allocation.
+constexpr Launcher kSlurmStep{kSlurm.rank, "SLURM_STEP_NUM_TASKS", slurm_job};
 constexpr std::array kInnermostFirst{&kTorchrun, &kOpenMpi, &kHydra, &kSlurm};
 
 const Launcher& find_launcher(const Variables& variables) {
@@ -146,6 +143,7 @@ const Launcher& find_launcher(const Variables& variables) {
   const bool pmi_is_slurms = variables.has(kSlurm.rank) && !variables.has("MPI_LOCALNRANKS");
   for (const Launcher* launcher : kInnermostFirst) {
     if (!variables.has(launcher->rank) || (launcher == &kHydra && pmi_is_slurms)) continue;
+    if (launcher == &kSlurm && variables.has(kSlurmStep.size)) return kSlurmStep;
     if (!variables.has(launcher->size))
       refuse(launcher->rank, " is set but ", launcher->size,
              " is not. Set it to the number of ranks.");

@@ -3,10 +3,10 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <vector>
 
 #include "base/hash.hpp"
+#include "runtime/thread.hpp"
 #include "store/sockets.hpp"
 
 namespace sennit::store {
@@ -16,22 +16,6 @@ constexpr Duration kHelloPatience = 10s;
 // What an entry is reckoned to cost beyond its bytes, so that tiny ones are bounded too.
 constexpr std::size_t kEntryOverhead = 128;
 
-// A thread started while one of these lives takes no signals.
-class BlockedSignals {
- public:
-  BlockedSignals() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &saved_);
-  }
-  BlockedSignals(const BlockedSignals&) = delete;
-  BlockedSignals& operator=(const BlockedSignals&) = delete;
-  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &saved_, nullptr); }
-
- private:
-  sigset_t saved_{};
-};
-
 }  // namespace
 
 Server::Server(const Place& place, Meeting meeting)
@@ -39,12 +23,11 @@ Server::Server(const Place& place, Meeting meeting)
       wakeup_(Descriptor::open("open an eventfd",
                                [] { return eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC); })),
       listener_(listen_at(place, meeting_)) {
-  const BlockedSignals blocked;
-  thread_ = std::thread([this] {
+  thread_ = start_thread("sennit-store", [this] {
     try {
       serve();
     } catch (const std::exception&) {
-      const std::lock_guard lock(mutex_);
+      const std::scoped_lock lock(mutex_);
       failure_ = std::current_exception();
       changed_.notify_all();
     }
@@ -53,7 +36,7 @@ Server::Server(const Place& place, Meeting meeting)
 
 Server::~Server() {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     stopping_ = true;
   }
   wake();
@@ -63,7 +46,7 @@ Server::~Server() {
 
 void Server::set(const std::string& key, const std::string& value) {
   check_entry(key, value);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (!try_set(key, value)) throw_full();
   wake();
 }
@@ -175,6 +158,9 @@ void Server::admit(Visitor& visitor) {
   } else if (hello->proof != proof(Prover::client)) {
     visitor.connection.send(Welcome{});
     visitor.connection.close("it does not know the secret");
+    if (!std::exchange(has_refused_, true)) {
+      meeting_.log.warn("a process was not let into the group: its SENNIT_STORE_SECRET differs.");
+    }
   } else {
     visitor.connection.send(Welcome{proof(Prover::server)});
     visitor.is_admitted = true;

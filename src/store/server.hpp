@@ -66,6 +66,7 @@ class Server final : public Store {
   std::exception_ptr failure_;  // what ended the serving thread
   bool stopping_ = false;
 
+  bool has_refused_ = false;  // only the thread uses it
   std::thread thread_;
 };
 

@@ -80,7 +80,7 @@ class Trace {
 
   // A collective waits for those who have not made it. Only if all have, for those whose data it
   // lacks.
-  void follow(const Hop& hop) {  // NOLINT(misc-no-recursion)
+  void follow(const Hop& hop) {
     const auto [absent, is_new] = absent_.try_emplace(hop.call());
     if (is_new) absent->second = absent_from(hop);
     path_.push_back(hop);
@@ -102,7 +102,8 @@ class Trace {
           const bool blocks =
               same_sequence
                   ? &view == needed && is_sequence(wait.lane) && wait.lane == from.wait->lane
-                  : wait.thread != 0 && (needed == nullptr || needed->thread == wait.thread);
+                  : wait.thread != 0 &&
+                        (needed == nullptr || needed->threads.of(from.wait->lane) == wait.thread);
           if (blocks && wait.milliseconds >= kSteadyMilliseconds && !wait.targets.empty()) {
             return Hop{who, view.group, &view.name, &wait};
           }
@@ -112,7 +113,7 @@ class Trace {
     return std::nullopt;
   }
 
-  void visit(const Wait::Target& target) {  // NOLINT(misc-no-recursion)
+  void visit(const Wait::Target& target) {
     const auto again =
         std::ranges::find(path_, target.process, [](const Hop& hop) { return hop.who.process; });
     if (again != path_.end()) {

@@ -32,8 +32,9 @@ Failure secondary(Failure trouble, const std::string& consequence) {
 }
 
 const Failure* trouble_of(const Departure* departure) {
-  const bool has_one = departure != nullptr && departure->farewell && departure->farewell->trouble;
-  return has_one ? &*departure->farewell->trouble : nullptr;
+  if (departure == nullptr || !departure->farewell) return nullptr;
+  const std::optional<Failure>& trouble = departure->farewell->trouble;
+  return trouble ? &*trouble : nullptr;
 }
 
 std::optional<Failure> find_deserter(const Evidence& evidence, const Wait& wait,

@@ -20,6 +20,10 @@ constexpr Duration kFirstCensus = 2s;
 constexpr Duration kCensusStagger = 500ms;
 constexpr Duration kLongestCensusInterval = 60s;
 constexpr int kMostQuestionsPerSecond = 8;
+// For each lower rank, a timeout or a warning waits this long. All ranks' fall due together, and
+// the first to fail the group ends the others' waits.
+constexpr Duration kQuietDelay = 1ms;
+constexpr Duration kBusyDelay = Duration(1s) / kMostQuestionsPerSecond;
 
 // How long answers are waited for: when the error is certain already, and when silence is taken to
 // mean that a process is frozen.
@@ -31,6 +35,8 @@ constexpr Duration kLongCensus = 1s;
 constexpr Duration kSettleTime = 90ms;
 // A link that closes usually means a death, which is the better explanation if it is confirmed.
 constexpr Duration kBrokenLinkGrace = 2s;
+// For descriptors to be freed, by a process that has run out of them.
+constexpr Duration kOwnFaultGrace = 2s;
 
 constexpr std::uint32_t kShortHistory = 4;
 constexpr std::uint32_t kLongHistory = 64;
@@ -197,7 +203,10 @@ std::optional<Failure> Inquiry::examine(Subject& subject, Pending& call, Instant
        !spent_ranks(subject, call).empty());
   const bool may_be_in_cycle =
       (call.waiting_thread != 0 || call.record.number != 0) && is_due_a_census(notes, now);
-  const bool must_know = has_timed_out(call, notes, now) || is_due_a_warning(call, notes, now);
+  const bool is_busy = watch_.census().recent_questions() >= kMostQuestionsPerSecond;
+  const Instant own_time = now - subject.roster.rank * (is_busy ? kBusyDelay : kQuietDelay);
+  const bool must_know =
+      has_timed_out(call, notes, own_time) || is_due_a_warning(call, notes, own_time);
   if (!may_be_deserted && !may_be_in_cycle && !must_know) return std::nullopt;
   if (now >= notes.next_census) notes.next_census = now + std::min(stuck, kLongestCensusInterval);
   take_census(subject, {subject.roster.id(), call.lane, call.record.number, kShortHistory},
@@ -241,6 +250,15 @@ std::optional<Failure> Inquiry::check_link(Subject& subject, const Pending& call
         concat("is running, but the link to it broke (", other->peer->why_closed, ')'),
         "\nCheck the network between the two hosts. A new group will make a new link.");
   }
+  const DialFailure* dial = connector.failure(peer.id, Purpose::data);
+  if (dial != nullptr && dial->is_own_fault && stuck > kOwnFaultGrace) {
+    const int own = subject.roster.global(subject.roster.rank);
+    return Failure{
+        Cause::system,
+        concat("rank ", own, " (", connector.self().whereabouts(), ") cannot open a link, in ",
+               describe(call.record, call.lane, subject.roster.name), dial->report),
+        {own}};
+  }
   if (stuck < limit) return std::nullopt;
   for (const Purpose purpose : {Purpose::data, Purpose::watch}) {
     const auto failure = connector.failure_so_far(peer.id, purpose, limit);
@@ -278,7 +296,7 @@ void Inquiry::examine_joining(Subject& subject, Subject::Joining& joining) {
   const bool probe_is_due = now >= notes.next_probe;
   if (probe_is_due) notes.next_probe = now + std::min(stuck, kLongestProbeInterval);
   std::size_t signs = 0;
-  for (const Wait::Target& target : subject.wait_of(joining, now).targets) {
+  for (const Wait::Target& target : Subject::wait_of(joining, now).targets) {
     signs += elder->lost.contains(target.process) || refuses(target.process) ? 1 : 0;
     if (!probe_is_due) continue;
     watch_.connector().dial(elder->roster[elder->roster.rank_of(target.process)].contact,
@@ -362,7 +380,7 @@ void Inquiry::judge_joining(Subject& subject, const Subject& elder, const Eviden
   if (!subject.joining || subject.joining->meeting->error()) return;
   Subject::Joining& joining = *subject.joining;
   const Instant now = Clock::now();
-  const Wait wait = subject.wait_of(joining, now);
+  const Wait wait = Subject::wait_of(joining, now);
   const std::string what = describe(wait, subject.roster.name);
   std::vector<int> gone;
   for (const Wait::Target& target : wait.targets) {

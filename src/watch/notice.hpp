@@ -19,6 +19,7 @@ using CallNumbers = std::array<std::uint64_t, kSequences>;
 // Why a group has failed. Ranks are global.
 struct Failure {
   static Failure of(const std::exception& error);
+  static Failure of(const std::exception_ptr& thrown);
   [[nodiscard]] Error error() const { return {cause, message, ranks}; }
 
   static auto fields(auto& self) {
@@ -78,17 +79,30 @@ struct Wait {
   bool is_joining = false;
 };
 
+// The threads that made a group's latest calls.
+struct Callers {
+  // The one that will presumably make the next call on `lane`.
+  [[nodiscard]] std::uint64_t of(Lane lane) const {
+    return is_sequence(lane) && by_sequence[index_of(lane)] != 0 ? by_sequence[index_of(lane)]
+                                                                 : any;
+  }
+  static auto fields(auto& self) { return std::tie(self.any, self.by_sequence); }
+
+  std::uint64_t any = 0;
+  std::array<std::uint64_t, kSequences> by_sequence{};
+};
+
 // One process's part in one group.
 struct View {
   static auto fields(auto& self) {
-    return std::tie(self.group, self.name, self.global_rank, self.thread, self.standing,
+    return std::tie(self.group, self.name, self.global_rank, self.threads, self.standing,
                     self.failure, self.waits, self.departures);
   }
 
   std::uint64_t group = 0;
   std::string name;
   std::int32_t global_rank = 0;
-  std::uint64_t thread = 0;  // that made the latest call
+  Callers threads{};
   Standing standing;
   std::optional<Failure> failure;
   std::vector<Wait> waits;
@@ -99,7 +113,8 @@ struct Report {
   [[nodiscard]] const View* view_of(std::uint64_t group) const;
 
   static auto fields(auto& self) {
-    return std::tie(self.process, self.host, self.pid, self.views, self.trouble, self.cut_off);
+    return std::tie(self.process, self.host, self.pid, self.views, self.trouble, self.cut_off,
+                    self.wired);
   }
 
   ProcessId process = 0;
@@ -110,6 +125,7 @@ struct Report {
   // itself, is then what holds others up.
   std::optional<Failure> trouble;
   std::vector<ProcessId> cut_off;  // peers whose hosts have stopped acknowledging
+  std::vector<ProcessId> wired{};  // only for a question about no group
 };
 
 // What a census asks.

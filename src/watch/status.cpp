@@ -45,9 +45,20 @@ std::pair<const View*, const Wait*> main_wait(const Report& report) {
   return found;
 }
 
+// Whether a silent process is still connected to one that answered. If not, nothing is known of it:
+// its neighbours have gone, and usually it has finished too.
+bool is_in_sight(const Evidence& evidence, ProcessId process) {
+  return evidence.any_departure(process) != nullptr ||
+         std::ranges::any_of(evidence.reports, [process](const auto& entry) {
+           return std::ranges::count(entry.second.wired, process) > 0;
+         });
+}
+
 struct Row {
   [[nodiscard]] std::string json() const {
-    const auto or_null = [](bool is_known, std::string text) { return is_known ? text : "null"; };
+    const auto or_null = [](bool is_known, const std::string& text) {
+      return is_known ? text : "null";
+    };
     const Record shown = call != nullptr ? *call : Record{};
     const Wait waiting = wait != nullptr ? *wait : Wait{};
     return concat(R"({"rank":)", rank, R"(,"process":")", contact->id, R"(","host":)",
@@ -82,8 +93,10 @@ Row row_of(const Evidence& evidence, int rank) {
   }
   const auto report = evidence.reports.find(contact.id);
   if (report == evidence.reports.end()) {
-    if (departure == nullptr || !departure->farewell)
-      row.state = name(evidence.why_silent(contact.id));
+    if (departure == nullptr || !departure->farewell) {
+      row.state =
+          is_in_sight(evidence, contact.id) ? name(evidence.why_silent(contact.id)) : "unknown";
+    }
   } else if (const auto [view, wait] = main_wait(report->second); wait != nullptr) {
     row.state = wait->is_joining ? "joining" : "waiting";
     row.group = view->name;
@@ -125,6 +138,7 @@ std::pair<bool, std::string> verdict(const Watch::Subjects& subjects, const Evid
     if (report == world.reports.end()) {
       const Departure* departure = world.departure(rank);
       if (departure != nullptr && departure->farewell) continue;
+      if (!is_in_sight(world, world.roster[rank].contact.id)) continue;
       return {false, concat(world.introduce(rank), " is ",
                             name(world.why_silent(world.roster[rank].contact.id)))};
     }
@@ -155,7 +169,7 @@ std::string describe_joining(const Watch::Subjects& subjects, const Contact& sel
     return R"({"job":null,"healthy":true,"verdict":"no group is open","ranks":[]})";
   }
   const Roster& roster = subject->roster;
-  const Wait wait = subject->wait_of(*subject->joining, Clock::now());
+  const Wait wait = Subject::wait_of(*subject->joining, Clock::now());
   const Row row{roster.global(roster.rank),
                 &self,
                 "joining",

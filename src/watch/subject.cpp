@@ -75,7 +75,7 @@ Wait Subject::wait_of(const Pending& call, Instant now) const {
   return wait;
 }
 
-Wait Subject::wait_of(const Joining& attempt, Instant now) const {
+Wait Subject::wait_of(const Joining& attempt, Instant now) {
   Wait wait;
   wait.is_joining = true;
   wait.milliseconds = static_cast<std::uint64_t>((now - attempt.notes.since) / 1ms);
@@ -91,14 +91,14 @@ View Subject::view(const Question& question, Instant now) const {
   if (joining) {
     // Until it has an identity, a group goes by its name.
     return {mix(0, roster.name),      roster.name, roster.global(roster.rank),
-            joining->thread,          {},          {},
+            {joining->thread},        {},          {},
             {wait_of(*joining, now)}, {}};
   }
   const bool is_asked = question.group == roster.id();
   View view{roster.id(),
             roster.name,
             roster.global(roster.rank),
-            calling_thread,
+            callers,
             standing(is_asked ? question : Question{.history = 1}),
             failure,
             {},

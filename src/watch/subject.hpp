@@ -10,6 +10,7 @@
 #include "base/chain.hpp"
 #include "connect/rendezvous.hpp"
 #include "links/mailbox.hpp"
+#include "runtime/thread.hpp"
 #include "watch/notice.hpp"
 
 namespace sennit {
@@ -76,6 +77,10 @@ class Subject {
   // A thread that is blocked in a call that is queued behind the sequence's current one, or zero.
   [[nodiscard]] virtual std::uint64_t thread_behind(Lane lane) const = 0;
 
+  void note_caller(Lane lane) {
+    callers.any = this_thread();
+    if (is_sequence(lane)) callers.by_sequence[index_of(lane)] = callers.any;
+  }
   // Whether `failure` covers a call.
   [[nodiscard]] bool dooms(Lane lane, std::uint64_t number) const {
     return failure && (!is_sequence(lane) || number >= failure->first_failed[index_of(lane)]);
@@ -92,7 +97,7 @@ class Subject {
   [[nodiscard]] Standing standing(const Question& question) const;
   [[nodiscard]] View view(const Question& question, Instant now) const;
   [[nodiscard]] Wait wait_of(const Pending& call, Instant now) const;
-  [[nodiscard]] Wait wait_of(const Joining& attempt, Instant now) const;
+  [[nodiscard]] static Wait wait_of(const Joining& attempt, Instant now);
 
   Roster roster;
   Mailbox mailbox;
@@ -100,7 +105,7 @@ class Subject {
   std::optional<Joining> joining;
   std::array<Journal, kSequences> journals;
   Chain<Pending> pending;
-  std::uint64_t calling_thread = 0;
+  Callers callers;
   std::optional<Failure> failure;
 
   // The watch's own notes.

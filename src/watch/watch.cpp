@@ -213,8 +213,8 @@ void Watch::accept(Subject& subject, const Failure& failure, ProcessId from) {
   is_news |= failure.while_joining && !std::exchange(known.while_joining, true);
   if (!is_news) return;
   // Others hear before any caller here does, who may end the process.
-  spread_failure(subject, from);
   if (subject.joining && known.while_joining) subject.joining->meeting->abandon(known.error());
+  spread_failure(subject, from);
   subject.end_failed_calls();
 }
 
@@ -236,6 +236,7 @@ Report Watch::report(const Question& question) const {
   for (const ProcessId peer : connector_.wired_peers()) {
     if (connector_.wire(peer)->silence() > kCutOffSilence) report.cut_off.push_back(peer);
   }
+  if (question.group == 0) report.wired = connector_.wired_peers();
   return report;
 }
 

@@ -46,7 +46,7 @@ void wait_for_a_lull() {
 int play_seeds(std::uint64_t first, std::uint64_t last, std::uint64_t at_once) {
   const bool can_cut = Network::is_possible();
   if (!can_cut)
-    std::cout << "No links are cut: that takes root's rights and iproute2." << std::endl;
+    std::cout << "No links are cut: that takes root's rights and iproute2." << '\n' << std::flush;
   const std::span results(share<Result>(last - first + 1), last - first + 1);
   std::uint64_t running = 0;
   for (std::uint64_t seed = first; seed <= last; ++seed) {

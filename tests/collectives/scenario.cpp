@@ -28,7 +28,7 @@ struct Memory {
   }
 
   [[nodiscard]] bool equals(const Memory& other) const {
-    const auto is_guard = [](auto first) {
+    const auto is_guard = [](const auto& first) {
       return std::count(first, first + kGuard, kUnwritten) == kGuard;
     };
     return is_guard(bytes.begin()) && is_guard(bytes.rbegin()) &&
@@ -46,6 +46,7 @@ class Model {
 
   [[nodiscard]] std::vector<Data> inputs() const {
     std::vector<Data> parts;
+    parts.reserve(size_);
     for (int to = 0; to < (has_input_parts(call_.kind) ? size_ : 1); ++to) {
       parts.push_back(sent(rank_, to));
     }
@@ -60,6 +61,7 @@ class Model {
     }
     if (!reduces(call_.kind)) return parts;
     std::vector<double> factors;
+    factors.reserve(size_);
     for (int rank = 0; rank < size_; ++rank) factors.push_back(factor_of(rank));
     return {reference_reduce(call_.dtype, call_.op, parts, factors)};
   }
@@ -74,7 +76,7 @@ class Model {
     const int part = call_.kind == Kind::reduce_scatter ? to : from + 2 * to;
     const bool is_uneven = call_.uneven && needs_everyone(call_.kind) && !is_in_place(call_.kind);
     const std::size_t count = is_uneven ? call_.count * std::size_t(part % 3) / 2 : call_.count;
-    return random_elements(call_.dtype, count, mix(call_.seed, std::uint64_t(from * size_ + to)));
+    return random_elements(call_.dtype, count, mix(call_.seed, std::uint64_t(from) * size_ + to));
   }
 
   const Scenario& call_;

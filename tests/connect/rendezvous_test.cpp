@@ -227,7 +227,8 @@ TEST(Scale, SocketsAndStoreRequestsGrowWithTheLogarithm) {
     }
     const auto [sockets, keys, requests] = most;
     std::cout << size << " ranks: at most " << sockets << " sockets, and " << requests
-              << " store requests for " << keys << " keys, on one rank" << std::endl;
+              << " store requests for " << keys << " keys, on one rank" << '\n'
+              << std::flush;
     const int levels = std::countr_zero(static_cast<unsigned>(size));
     EXPECT_LE(keys, 2 * levels - 1);
     EXPECT_LE(sockets, 3 + 5 * levels);

@@ -92,7 +92,7 @@ Work make_call(int form, Group& group, const Sides& at, Reduction how, const Cal
 }
 
 void compare(Group& group, Device& device, int form, DType dtype, Op op, std::size_t count) {
-  const auto seed = static_cast<std::uint64_t>((group.rank() * kForms) + form);
+  const auto seed = (static_cast<std::uint64_t>(group.rank()) * kForms) + form;
   const Reduction reduction(op, 0.3 + group.rank());
   Data on_host = random_elements(dtype, Sides::arena_count(group.size(), count), seed);
   const Buffer arena = device.upload(on_host, dtype);

@@ -192,6 +192,7 @@ void a_wait_is_interrupted() {
   static thread_local bool is_pressed = false;
   Ranks ranks{{0, 0}};
   ranks.options.hooks.check_interrupt = [] {
+    // NOLINTNEXTLINE(*-exception-baseclass): a hook may throw anything
     if (is_pressed) throw Interrupt();
   };
   for (const bool is_held_up : {true, false}) {

@@ -47,7 +47,7 @@ void check_kernel(Device& device, DType dtype, int ranks, std::size_t count) {
   std::vector<Data> inputs;
   std::vector<double> factors;
   Data workspaces(stride * static_cast<std::size_t>(ranks));
-  for (std::size_t rank = 0; rank < static_cast<std::size_t>(ranks); ++rank) {
+  for (std::size_t rank = 0; std::cmp_less(rank, ranks); ++rank) {
     inputs.push_back(awkward_elements(dtype, count, rank + count));
     factors.push_back((static_cast<double>(rank) - 2.3) / 3);
     std::memcpy(&workspaces[rank * stride], &factors[rank], sizeof(double));

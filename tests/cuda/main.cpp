@@ -27,7 +27,8 @@ void load_doubles(const Case& test) {
   const auto folder = std::filesystem::canonical("/proc/self/exe").parent_path() / "doubles";
   setenv("LD_LIBRARY_PATH", folder.c_str(), 1);
   const char* extra = std::getenv("TEST_GPU");
-  setenv("TEST_GPU", concat("gpus=", test.gpus, ' ', extra ? extra : "", ' ', test.options).c_str(),
+  setenv("TEST_GPU",
+         concat("gpus=", test.gpus, ' ', extra != nullptr ? extra : "", ' ', test.options).c_str(),
          1);
   unsetenv("CUDA_VISIBLE_DEVICES");
   for (const char* library : {"libcuda.so.1", "libnccl.so.2"}) {

@@ -30,7 +30,7 @@ std::optional<Message> decode_and_check(std::string_view bytes) {
 Report own_report() {
   const Wait wait{
       {.number = 1, .hash = 7, .signature = {}, .shape = {}}, Lane::cpu, 500, 1, "", {{2, 1}}};
-  View view{9, "world", 0, 1, {}, {}, {wait}, {}};
+  View view{9, "world", 0, {1}, {}, {}, {wait}, {}};
   view.standing.started = {1, 0};
   view.standing.records[0] = {wait.call};
   return {1, "a", 1, {view}, {}, {}};

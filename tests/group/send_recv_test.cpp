@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <barrier>
 #include <numeric>
 #include <thread>
 
@@ -36,6 +37,32 @@ TEST_P(SendRecv, CarriesEverySizeBothWays) {
         if (group.rank() == 1) group.send(std::span(own), other);
         ASSERT_TRUE(got == numbers(count, other)) << count;
       }
+    }
+  });
+}
+
+TEST_P(SendRecv, ARankThatOnlySendsToAPeerGetsItsCreditBack) {
+  std::barrier step(3);
+  run(3, [&](Group& group) {
+    std::vector<std::byte> data(kEagerLimit);
+    for (int round = 0; round < 100; ++round) {
+      group.send(std::span(data), (group.rank() + 1) % 3);
+      step.arrive_and_wait();
+      const int source = (group.rank() + 2) % 3;
+      EXPECT_EQ(group.recv(std::span(data), source).source(), source);
+      step.arrive_and_wait();
+    }
+  });
+}
+
+TEST_P(SendRecv, AWaitMayBeLongerThanTheGroupsTimeout) {
+  run(2, [](Group& group) {
+    group.set_timeout(100ms);
+    if (group.rank() == 0) {
+      std::this_thread::sleep_for(500ms);
+      group.send({}, 1);
+    } else {
+      EXPECT_NO_THROW(group.recv({}, 0, 0, kPosted).wait(60s));
     }
   });
 }

@@ -6,6 +6,7 @@
 #include <latch>
 #include <thread>
 
+#include "group/member.hpp"
 #include "support/job.hpp"
 
 namespace sennit::test {
@@ -36,7 +37,7 @@ TEST(Work, CallsRunInTheOrderMadeWhoeverBlocks) {
     }
     group.barrier();
     EXPECT_EQ(value, std::int64_t{1} << 40);
-    EXPECT_EQ(group.calls(), 41);
+    EXPECT_EQ(Member::of(group).calls(), 41);
   });
 }
 
@@ -110,15 +111,59 @@ TEST(Work, ACallbacksCollectivesRunAheadOfThoseQueued) {
   });
 }
 
-TEST(Work, ABodyTakesItsPlaceInTheSequenceAndMayThrow) {
+TEST(Work, ALateCallbacksCollectivesComeAfterThoseMadeBeforeIt) {
+  std::latch attached(1);
+  Job{placed(2)}.run([&](Group& group) {
+    std::array values{1, 10, 100, 1000};
+    const auto post = [&](int i) { return group.all_reduce(std::span(&values[i], 1), {}, kAsync); };
+    if (group.rank() == 1) attached.wait();
+    Work first = post(0);
+    Work second = post(1);
+    if (group.rank() == 1) first.wait();  // so that here the callback runs on the spot
+    first.then([&](const auto&) { second.wait(); });
+    first.then([&](const auto&) { post(2); });
+    Work last = post(3);
+    if (group.rank() == 0) attached.count_down();
+    last.wait();
+    EXPECT_THAT(values, testing::ElementsAre(2, 20, 200, 2000));
+  });
+}
+
+TEST(Work, ABodyThatThrowsOnOneRankFailsTheGroup) {
+  const auto errors = Job{placed(2)}.try_run([](Group& group) {
+    Work work = group.enqueue([&] {
+      if (group.rank() == 0) throw 7;  // NOLINT(*-exception-baseclass)
+      sum_of(group, 1);
+    });
+    if (group.rank() == 0) {
+      EXPECT_THROW(work.wait(), int);
+    }
+    sum_of(group, 100);
+  });
+  for (const std::optional<Error>& error : errors) {
+    EXPECT_THAT(error, testing::Optional(testing::Property(&Error::ranks, std::vector{0})));
+  }
+}
+
+TEST(Work, ABodyTakesItsPlaceInTheSequence) {
   Job{placed(2)}.run([](Group& group) {
     int value = 1;
     group.all_reduce(std::span(&value, 1), Op::sum, kAsync);
     group.enqueue([&] { value = sum_of(group, value + 1); });
-    Work thrower = group.enqueue([] { throw std::range_error("from the body"); });
     group.all_reduce(std::span(&value, 1));
     EXPECT_EQ(value, 12);
-    EXPECT_THROW(thrower.wait(), std::range_error);
+  });
+}
+
+TEST(Work, ThreadsMayMakeSubgroupsOfTheSameRanksAtOnce) {
+  Job{placed(2)}.run([](Group& world) {
+    const auto use = [&world](const char* name, int value, int delay) {
+      std::this_thread::sleep_for(delay * 50ms);
+      Group group = world.subgroup(std::array{0, 1}, {.name = name});
+      EXPECT_EQ(sum_of(group, value), 2 * value);
+    };
+    const std::jthread beside(use, "one", 1, world.rank());
+    use("other", 100, 1 - world.rank());
   });
 }
 

@@ -29,7 +29,9 @@ TEST(Ring, CarriesRecordsOfEveryLengthInOrderBetweenThreads) {
   for (std::uint32_t index = 0; index < kRecords; ++index) {
     while (reader.peek() == nullptr) std::this_thread::yield();
     wrong +=
-        std::memcmp(reader.peek() + cells_of(index) * RingMemory::kCellSize - 4, &index, 4) != 0;
+        std::memcmp(reader.peek() + cells_of(index) * RingMemory::kCellSize - 4, &index, 4) != 0
+            ? 1
+            : 0;
     reader.pop(cells_of(index));
   }
   EXPECT_EQ(wrong, 0);

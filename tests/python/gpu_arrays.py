@@ -45,7 +45,7 @@ class GpuArray:
         return GpuArray(self._view(self.whole()))
 
     def __setitem__(self, index, other):
-        self._view(self.whole())[index] = other.whole()
+        self._view(self.whole())[index] = other._view(other.whole())
         self._upload()
 
     def __dlpack_device__(self):
@@ -75,6 +75,9 @@ def main():
         columns = GpuArray(values + rank, lambda whole: whole[:, 1:])
         group.all_reduce(columns, async_op=True).wait()
         assert_array_equal(columns.whole()[:, 1:], 2 * values[:, 1:] + 1)
+        group.all_reduce(columns, async_op=True)
+        group.all_reduce(columns)
+        assert_array_equal(columns.whole()[:, 1:], 8 * values[:, 1:] + 4)
         assert_array_equal(columns.whole()[:, 0], values[:, 0] + rank)
 
         parts = [GpuArray(0 * values.T, np.transpose) for _ in range(2)]

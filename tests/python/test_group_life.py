@@ -251,3 +251,19 @@ def test_a_warning_names_the_line_that_waits(capfd):
 
     line, _ = run(2, body, env={"SENNIT_WARN_SECONDS": "0.3"})
     assert f"{__file__}:{line}" in capfd.readouterr().err
+
+
+def test_wrong_arguments_are_refused_at_the_call_and_by_name():
+    def body(group):
+        strided = np.ones((2, 3), np.int32).T
+        with failing("invalid_argument", "AVG"):
+            group.all_reduce(strided, "avg", async_op=True)
+        with failing("invalid_argument", "the root is None"):
+            group.broadcast(strided, None)
+        with failing("invalid_argument", "the color is 'red'"):
+            group.split("red")
+        with failing("invalid_argument", "the timeout is None"):
+            sennit.Group.from_environment(timeout=None)
+        check_usable(group)
+
+    run(2, body)

@@ -1,11 +1,13 @@
 """Handles of asynchronous calls: results, futures, callbacks, and what torch's tools see."""
 
 import gc
+import sys
 import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
@@ -257,3 +259,27 @@ def test_torch_distributed_debug_detail(tmp_path):
             dist.all_reduce(numbered(rank, 1 + rank))
 
     run(2, body, backend=False, env={"TORCH_DISTRIBUTED_DEBUG": "DETAIL"})
+
+
+def test_a_blocking_call_on_a_view_reads_what_earlier_calls_wrote():
+    def body(rank):
+        x = torch.ones(4)
+        time.sleep(0.1 * rank)
+        dist.all_reduce(x, async_op=True)
+        dist.all_reduce(x[::2])
+        return x.tolist()
+
+    assert run(2, body) == [[4, 2, 4, 2]] * 2
+
+
+def test_dropped_handles_do_not_take_a_thread_each():
+    def body(rank):
+        sys.setswitchinterval(10)  # so that whoever wants the GIL waits
+        for _ in range(300):
+            dist.all_reduce(torch.ones(4), async_op=True)
+        last = dist.barrier(async_op=True)
+        while not last.is_completed():
+            pass
+        return len(list(Path("/proc/self/task").iterdir()))
+
+    assert max(run(2, body)) < 20

@@ -75,7 +75,8 @@ TEST(Launcher, SeveralHostsMeetAwayFromTorchsPort) {
     EXPECT_EQ(place.host, "head");
     EXPECT_GT(place.ports, 1);
     EXPECT_LE(last_port, 65535);
-    EXPECT_TRUE(master_port < place.first_port || master_port > last_port) << master_port;
+    EXPECT_TRUE(std::cmp_less(master_port, place.first_port) || master_port > last_port)
+        << master_port;
   }
 }
 

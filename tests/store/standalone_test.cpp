@@ -77,7 +77,7 @@ TEST_F(Standalone, WaitingForRankZeroCanBeInterrupted) {
 
 TEST_F(Standalone, BadRanksAreRefusedAtOnce) {
   EXPECT_THAT([&] { return Group::from_address(tcp, 2, 2); },
-              throws_saying(Cause::invalid_argument, "no rank 2"));
+              throws_saying(Cause::invalid_argument, "rank 2 is not in a group of size 2"));
 }
 
 }  // namespace

@@ -46,7 +46,7 @@ inline void expect_text(const std::string& text, const std::vector<std::string>&
 // With --gtest_print_time=0 it also prints the message, to be read by a person.
 inline void expect_error(const Outcome& outcome, Cause cause, const std::vector<int>& ranks,
                          const std::vector<std::string>& parts = {}) {
-  if (!GTEST_FLAG_GET(print_time)) std::cout << outcome << std::endl;
+  if (!GTEST_FLAG_GET(print_time)) std::cout << outcome << '\n' << std::flush;
   ASSERT_TRUE(outcome.state == Outcome::State::threw) << outcome;
   EXPECT_EQ(name(outcome.cause), name(cause)) << outcome;
   EXPECT_EQ(outcome.ranks, ranks) << outcome;

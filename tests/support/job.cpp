@@ -8,7 +8,7 @@ namespace sennit::test {
 
 void MemoryStore::set(const std::string& key, const std::string& value) {
   ++requests;
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   values_[key] = value;
   changed_.notify_all();
 }

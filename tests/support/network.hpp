@@ -71,7 +71,7 @@ class Network {
  private:
   static int open_current() { return open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC); }
   static bool shell(const std::string& command) {
-    return std::system(command.c_str()) == 0;  // NOLINT(cert-env33-c, concurrency-mt-unsafe)
+    return std::system(command.c_str()) == 0;  // NOLINT(*-command-processor, concurrency-mt-unsafe)
   }
   static std::string bring_up(const std::string& name, const std::string& address) {
     const bool is_v6 = address.find(':') != std::string::npos;

@@ -55,6 +55,7 @@ class FloatCodec {
  public:
   explicit FloatCodec(DType scalar)
       : dtype_(scalar),
+        // NOLINTNEXTLINE(*-optional-access): a throw fails the test
         layout_(layout_of(scalar).value()),
         sign_(std::uint64_t{1} << ((8 * layout_.size) - 1)),
         one_(std::uint64_t{1} << layout_.fraction_bits) {}

@@ -25,6 +25,6 @@ inline Buffer floats(std::size_t count, DType dtype = DType::float32) {
 }  // namespace sennit::test
 
 #define SENNIT_OVER_EACH_LINK(suite)                               \
-  using suite = OverEachLink;                                      \
+  using suite = OverEachLink; /* NOLINT(*-macro-parentheses) */    \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("shm", "tcp"), \
                            [](const auto& test) { return test.param; })

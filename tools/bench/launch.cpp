@@ -36,7 +36,7 @@ std::vector<int> usable_cpus() {
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
   }
-  std::stable_partition(cpus.begin(), cpus.end(), [](int cpu) {
+  std::ranges::stable_partition(cpus, [](int cpu) {
     std::ifstream siblings("/sys/devices/system/cpu/cpu" + std::to_string(cpu) +
                            "/topology/thread_siblings_list");
     int first = 0;

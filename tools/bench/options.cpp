@@ -28,6 +28,7 @@ std::string operation_names() {
 int parse_ranks(std::string_view text) {
   int ranks = 0;
   const char* end = text.data() + text.size();
+  // NOLINTNEXTLINE(*-data-usage): `end` bounds it
   if (std::from_chars(text.data(), end, ranks).ptr != end || ranks < 1 || ranks > kMostRanks) {
     reject("bad number of ranks", text, "give a number from 1 to " + std::to_string(kMostRanks));
   }
@@ -46,6 +47,7 @@ DType parse_dtype(std::string_view text) {
 std::size_t parse_size(std::string_view text) {
   std::size_t number = 0;
   const char* end = text.data() + text.size();
+  // NOLINTNEXTLINE(*-data-usage): `end` bounds it
   const char* rest = std::from_chars(text.data(), end, number).ptr;
   std::size_t shift = 0;
   if (rest + 1 == end) {

@@ -22,7 +22,7 @@ std::string finding(std::string_view topic, std::string_view level, std::string_
       {{"topic", json::text(topic)}, {"level", json::text(level)}, {"text", json::text(text)}});
 }
 
-std::string try_shared_memory(const Settings& settings) try {
+const char* try_shared_memory(const Settings& settings) try {
   if (!settings.allow_shm) return "not used: SENNIT_LINKS rules it out";
   constexpr std::size_t kBytes = std::size_t{16} << 20;
   const Descriptor segment = create_segment("sennit-doctor");

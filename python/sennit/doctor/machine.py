@@ -54,11 +54,14 @@ def _settings_in_use() -> str:
 
 def _two_local_ranks(timeout: float) -> Iterator[Finding]:
     topic = "two local ranks"
+    any_port = {
+        "SENNIT_PORTS": ""
+    }  # the range, which has its own check, may be for one rank a host
     try:
         with (
             tempfile.TemporaryDirectory() as folder,
-            probe.LinkTest([], timeout, (f"file://{folder}", 0, 2)) as first,
-            probe.LinkTest([], timeout, (f"file://{folder}", 1, 2)),
+            probe.LinkTest([], timeout, (f"file://{folder}", 0, 2), any_port) as first,
+            probe.LinkTest([], timeout, (f"file://{folder}", 1, 2), any_port),
         ):
             report = links.judge(first.reports(), 2)
     except (Error, OSError) as error:

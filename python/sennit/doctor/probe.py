@@ -32,10 +32,12 @@ class LinkTest:
         findings: list[Finding],
         timeout: float,
         place: tuple[str, int, int] | None,
+        variables: dict[str, str] | None = None,
     ) -> None:
         """`place` is an address, a rank and a size, or None to use the launcher's."""
         # The core's warnings would only repeat the report.
         environment = {**os.environ, "SENNIT_LOG": settings.text("SENNIT_LOG") or "error"}
+        environment |= variables or {}
         # A cut link should get its own name before the timeout gives it another.
         if not settings.text("SENNIT_UNREACHABLE_SECONDS"):
             environment["SENNIT_UNREACHABLE_SECONDS"] = str(timeout / 2)

@@ -1,6 +1,5 @@
 """Makes the backend of each new process group, loading the adapter for the first."""
 
-import atexit
 import sys
 import threading
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import ModuleType
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store, _DistributedBackendOptions
 
@@ -15,7 +15,8 @@ from sennit.errors import Error
 from sennit.torch import ADAPTER_MODULE
 
 NAME = "sennit"
-DEVICES = ["cpu", "cuda"]
+# torch puts its own tensors on the GPU for a backend that lists one.
+DEVICES = ["cpu", "cuda"] if torch.version.cuda else ["cpu"]
 
 # A counter in the group's store, which rises for as long as any member is compiling.
 _COMPILING = "sennit/compiling"
@@ -31,13 +32,6 @@ class Replacing:
 
 def install() -> None:
     dist.Backend.register_backend(NAME, _create, extended_api=True, devices=DEVICES)
-    # Registered this early so that it runs after the program's own handlers, which may use groups.
-    atexit.register(_prepare_for_exit)
-
-
-def _prepare_for_exit() -> None:
-    if adapter := sys.modules.get(ADAPTER_MODULE):
-        adapter.prepare_for_exit()
 
 
 def _create(group: _DistributedBackendOptions, options: object) -> object:

@@ -40,6 +40,8 @@ struct RingMemory {
   }
 
   std::uint64_t check;  // set by the writer, to show that the mapping carries data
+  // Set by the writer before it hangs up, if it will go on reading blocks that it has borrowed.
+  std::atomic<bool> keeps_loans;
   alignas(128) std::atomic<std::uint32_t> read_position;
   alignas(128) std::atomic<std::uint32_t> asleep;  // the writer's process
   // A record that starts near the end runs on into the extra cells instead of wrapping.

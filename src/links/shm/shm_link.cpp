@@ -1,5 +1,7 @@
 #include "links/shm/shm_link.hpp"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 
 namespace sennit {
@@ -34,7 +36,7 @@ RingMemory& ring_in(const Mapping& mapping) {
 
 // Orders earlier stores before later loads.
 void store_load_fence() {
-#if defined(__SANITIZE_THREAD__)
+#ifdef __SANITIZE_THREAD__
   // ThreadSanitizer does not model fences, and nothing that it checks depends on this one.
   static thread_local std::atomic<int> word;
   word.fetch_add(0);
@@ -137,7 +139,7 @@ bool ShmLink::send_loan(const Frame& frame, const std::byte* payload, const Parc
   } else if (in_hand_[0].size >= frame.length) {
     std::memcpy(in_hand_[0].data, payload, frame.length);
     loan.number = in_hand_[0].number;
-    *std::shift_left(in_hand_.begin(), in_hand_.end(), 1) = {};
+    *std::shift_left(in_hand_.begin(), in_hand_.end(), 1) = {};  // NOLINT(*-use-ranges): C++23
   } else {
     carriage = Carriage::given;
     lend(arena.copy_of({payload, frame.length}), loan);
@@ -332,19 +334,23 @@ void ShmLink::prepare_to_sleep() {
 void ShmLink::stop_sleeping() { outbound_.asleep.store(0, std::memory_order_relaxed); }
 
 void ShmLink::descriptor_is_ready() {
+  // The event may be left from another socket that had the same descriptor.
+  if (char byte = 0; recv(socket_.get(), &byte, 1, MSG_DONTWAIT) < 0 && errno == EAGAIN) return;
   hung_up_ = true;
   board().engine().ignore(socket_.get());
 }
 
 void ShmLink::fail(const std::string& reason) {
   board().engine().ignore(socket_.get());
-  socket_.close();
   front_parcel_ = {};
+  outbound_.keeps_loans = borrowed_ > 0;  // ordered before the peer's load by the hang-up
+  socket_.close();
   theirs_.arena.close();
   theirs_.doorbell.close();
   // A peer that is still alive may yet read these blocks, so they must never be leased again.
+  const bool may_be_read = !hung_up_ || inbound_.keeps_loans;
   for (const Parcel& parcel : lent_) {
-    if (parcel && !hung_up_) ++parcel.block().references;
+    if (parcel && may_be_read) ++parcel.block().references;
   }
   lent_.clear();
   board().detach(*this, reason);

@@ -138,23 +138,24 @@ bool TcpLink::parse() {
       return true;
     }
     frame_ = frame;
-    copy_bytes(target(), payload.data(), payload.size());
+    copy_bytes(target(frame), payload.data(), payload.size());
     received_ = payload.size();
     start_ = end_;
   }
-  if (received_ < frame_->length) return false;
-  const std::byte* payload = target();
-  const Frame frame = *std::exchange(frame_, std::nullopt);
+  if (!frame_ || received_ < frame_->length) return false;
+  const Frame frame = *frame_;
+  frame_.reset();
+  const std::byte* payload = target(frame);
   Parcel parcel = std::move(parcel_);
   board().deliver(peer(), frame, payload, parcel);
   return true;
 }
 
 // If the receive is cancelled midway, the rest goes to a Parcel that its channel will drop.
-std::byte* TcpLink::target() {
+std::byte* TcpLink::target(const Frame& frame) {
   if (!parcel_) {
-    if (std::byte* destination = board().destination(peer(), *frame_)) return destination;
-    parcel_ = board().arena().lease(frame_->length);
+    if (std::byte* destination = board().destination(peer(), frame)) return destination;
+    parcel_ = board().arena().lease(frame.length);
   }
   return parcel_.data();
 }
@@ -162,7 +163,10 @@ std::byte* TcpLink::target() {
 bool TcpLink::read() {
   std::memmove(buffer_.data(), buffered().data(), buffered().size());
   end_ -= std::exchange(start_, 0);
-  const Bytes rest = frame_ ? Bytes(target(), frame_->length).subspan(received_) : Bytes();
+  Bytes rest;
+  if (const std::optional<Frame> frame = frame_) {
+    rest = Bytes(target(*frame), frame->length).subspan(received_);
+  }
   // After a long payload another probably follows, and only its header is wanted in the buffer.
   const Bytes room = std::span(buffer_).subspan(end_, frame_ ? sizeof(Frame) : std::dynamic_extent);
   std::array parts{span_of(rest), span_of(room)};

@@ -37,7 +37,7 @@ class TcpLink final : public Link {
 
   [[nodiscard]] Bytes buffered() { return std::span(buffer_).subspan(start_, end_ - start_); }
   bool parse();
-  std::byte* target();
+  std::byte* target(const Frame& frame);
   bool read();
 
   Descriptor socket_;

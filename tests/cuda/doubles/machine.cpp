@@ -50,7 +50,10 @@ std::vector<int> read_visible(int gpus) {
   return visible;
 }
 
-bool is_doomed() { return calls_until_failure > 0 && --calls_until_failure == 0; }
+bool is_doomed() {
+  if (calls_until_failure <= 0) return false;
+  return --calls_until_failure == 0;
+}
 
 }  // namespace
 
@@ -62,7 +65,7 @@ Machine::Machine() : options(read_options()), visible(read_visible(options.gpus)
 }
 
 void Machine::add_to(const std::string& what, std::int64_t amount) {
-  const std::lock_guard lock(mutex);
+  const std::scoped_lock lock(mutex);
   counts[what] += amount;
 }
 
@@ -120,7 +123,7 @@ const sennit::test_gpu::Controls* test_gpu_controls() {
         if (what.starts_with(kPending)) {
           return machine().scheduler.pending(std::stoi(what.substr(kPending.size())));
         }
-        const std::lock_guard lock(machine().mutex);
+        const std::scoped_lock lock(machine().mutex);
         return machine().counts[what];
       },
       .fail_call = [](int n) { return std::exchange(calls_until_failure, n) > 0; },

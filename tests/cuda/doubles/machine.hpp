@@ -49,7 +49,7 @@ struct Machine {
   template <class T, class... Arguments>
   T* keep(Arguments... arguments) {
     const std::shared_ptr<T> made(new T{arguments...});
-    const std::lock_guard lock(mutex);
+    const std::scoped_lock lock(mutex);
     handles.push_back(made);
     return made.get();
   }

@@ -41,20 +41,20 @@ Pointer Memory::allocate(int gpu, std::size_t bytes) {
   auto reservation = std::make_shared<Reservation>(bytes);
   std::memset(reservation->shadow, kJunk, bytes);
   const Pointer start = reservation->start;
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   blocks_[start] = std::make_shared<Block>(Block{std::move(reservation), start, bytes, gpu, {gpu}});
   return start;
 }
 
 Pointer Memory::reserve(std::size_t bytes) {
   const auto reservation = std::make_shared<Reservation>(bytes);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   reservations_[reservation->start] = reservation;
   return reservation->start;
 }
 
 void Memory::unreserve(Pointer start, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const auto entry = reservations_.extract(start);
   if (!entry || entry.mapped()->bytes != bytes) violation("that range was not reserved");
   if (entry.mapped().use_count() > 1) violation("a range was freed while it was mapped");
@@ -77,7 +77,7 @@ int Memory::owner_of_file(int file) {
 }
 
 void Memory::map(Pointer start, std::size_t bytes, int file) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const auto* entry = entry_before(reservations_, start);
   if (entry == nullptr || start + bytes > entry->first + entry->second->bytes ||
       blocks_.contains(start) || static_cast<off_t>(bytes) != lseek(file, 0, SEEK_END) - 1) {
@@ -100,23 +100,23 @@ std::shared_ptr<Block>& Memory::exactly(Pointer start, std::size_t bytes) {
 }
 
 void Memory::admit(Pointer start, std::size_t bytes, int gpu) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   exactly(start, bytes)->users.insert(gpu);
 }
 
 int Memory::owner(Pointer start) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return exactly(start, 0)->owner;
 }
 
 void Memory::remove(Pointer start, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (exactly(start, bytes).use_count() > 1) violation("memory went while work was using it");
   blocks_.erase(start);
 }
 
 View Memory::view(int gpu, Pointer start, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const auto* entry = entry_before(blocks_, start);
   if (entry == nullptr || start + bytes > entry->first + entry->second->bytes) {
     violation("an access is out of bounds");
@@ -129,14 +129,14 @@ View Memory::view(int gpu, Pointer start, std::size_t bytes) {
 void* Memory::pin(std::size_t bytes) {
   std::byte* start = map_pages(bytes, PROT_READ | PROT_WRITE);
   std::memset(start, kJunk, bytes);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   pinned_[start] = bytes;
   return start;
 }
 
 bool Memory::is_pinned(const void* start, std::size_t bytes) {
   const auto* first = static_cast<const std::byte*>(start);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const auto* entry = entry_before(pinned_, first);
   if (entry == nullptr || first >= entry->first + entry->second) return false;
   if (first + bytes > entry->first + entry->second) violation("a copy overruns pinned memory");

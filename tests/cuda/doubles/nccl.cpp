@@ -145,7 +145,7 @@ bool take(const World& world, const Transfer& transfer) {
 void launch(Nccl::Communicator comm) {
   const bool is_stuck = comm->launches++ == gpu().options.nccl_calls;
   auto kernel = [=, transfers = std::exchange(comm->unlaunched, {})]() mutable {
-    const std::lock_guard lock(library().mutex);
+    const std::scoped_lock lock(library().mutex);
     if (comm->is_aborted || is_stuck || has_lossy_link(comm->world)) return comm->is_aborted.load();
     for (Transfer& transfer : transfers) {
       if (const auto key = std::exchange(transfer.gives, std::nullopt)) {
@@ -178,7 +178,7 @@ TEST_GPU_API int ncclGetVersion(int* version) {
 
 TEST_GPU_API int ncclGetUniqueId(Nccl::Id* id) {
   if (gpu().is_doomed()) return kSystemError;
-  const std::lock_guard lock(library().mutex);
+  const std::scoped_lock lock(library().mutex);
   *id = {};
   std::ranges::copy(std::to_string(++library().ids), id->bytes.begin());
   return kSuccess;
@@ -188,7 +188,7 @@ TEST_GPU_API int ncclCommInitRankConfig(Comm* comm, int size, Nccl::Id id, int r
                                         Nccl::Config* config) {
   if (gpu().is_doomed()) return kSystemError;
   if (config->blocking != 0 || gpu().current_gpu() < 0) return kInvalidUsage;
-  const std::lock_guard lock(library().mutex);
+  const std::scoped_lock lock(library().mutex);
   World& world = library().worlds[id.bytes.data()];
   world.gpus[rank] = gpu().current_gpu();
   *comm =
@@ -202,7 +202,7 @@ TEST_GPU_API int ncclCommGetAsyncError(Comm comm, int* state) {
     comm->polls_until_launch = 0;
     launch(comm);
   }
-  const std::lock_guard lock(library().mutex);
+  const std::scoped_lock lock(library().mutex);
   const bool has_joined =
       std::ssize(comm->world.gpus) == comm->size && gpu().options.nccl_joins != 0;
   *state = has_joined && comm->unlaunched.empty() ? kSuccess : Nccl::kInProgress;

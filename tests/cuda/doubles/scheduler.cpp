@@ -30,17 +30,17 @@ std::uint64_t Scheduler::add(int gpu, const void* stream, std::function<bool()> 
 }
 
 bool Scheduler::is_pending(std::uint64_t number) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return std::ranges::count(work_, number, &Work::number) > 0;
 }
 
 bool Scheduler::is_busy(const void* stream) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return std::ranges::count(work_, stream, &Work::stream) > 0;
 }
 
 std::int64_t Scheduler::pending(int gpu) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return std::ranges::count(work_, gpu, &Work::gpu);
 }
 

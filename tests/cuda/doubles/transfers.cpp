@@ -41,7 +41,7 @@ int enqueue_write(Stream stream, const View& target, std::size_t bytes,
   const Options& options = machine().options;
   const bool is_lost = current_gpu() == options.lose_from &&
                        target.block->owner == options.lose_to &&
-                       bytes > static_cast<std::size_t>(options.above);
+                       std::cmp_greater(bytes, options.above);
   machine().enqueue(stream, [is_lost, hangs = options.hang != 0, work = std::move(work)] {
     if (!is_lost) work();
     return !is_lost || !hangs;

@@ -1,0 +1,128 @@
+// What a rendezvous says and does about members that do not come.
+#include <algorithm>
+
+#include "connect/rendezvous.hpp"
+
+namespace sennit {
+namespace {
+
+// How long a neighbour gets to show that it is not the one holding things up.
+constexpr Duration kAnswerTime = 1s;
+
+}  // namespace
+
+void Rendezvous::check_refusals() {
+  if (known_.empty()) return;
+  for (const int rank : unconfirmed()) {
+    const ProcessId process = known_[static_cast<std::size_t>(rank)].contact.id;
+    const DialFailure* failure = connector_.failure(process, Purpose::watch);
+    if (failure == nullptr || !failure->process_gone) continue;
+    fail(Cause::dead, {rank}, concat("has gone, and cannot join group ", in_quotes(roster_.name)));
+  }
+}
+
+std::string Rendezvous::explain(int missing) const {
+  const Edge& edge = edges_.at(missing);
+  if (!edge.claimed) {
+    return "\nNothing from it is in the store. Check that it was started, with the same address "
+           "and group size, and that no two processes claim one rank.";
+  }
+  const Contact& peer = edge.claimed->contact;
+  const std::string source =
+      concat("\nThe last that was heard of rank ", roster_.global(missing),
+             known_.empty() ? ", perhaps in an earlier run," : "", " is ", peer.whereabouts());
+  if (edge.claimed_size != 0 && edge.claimed_size != roster_.size()) {
+    return concat(source, ", which gave the group's size as ", edge.claimed_size, ", not ",
+                  roster_.size(), '.');
+  }
+  const auto failure = connector_.failure_so_far(peer.id, Purpose::watch);
+  if (failure) return concat(source, ", which cannot be reached:", failure->report);
+  return concat(source, ", which is running but has not joined this group.",
+                known_.empty() ? "" : " All must give the same name and ranks, in the same order.");
+}
+
+// Only the rank just before a missing one speaks.
+void Rendezvous::warn_if_due() {
+  const Instant now = Clock::now();
+  const int next = roster_.ahead(1);
+  Edge& edge = edges_.at(next);
+  const auto warn = [&](const std::string& why) {
+    lobby_.settings_.log.warn("still waiting after ", seconds_text(now - began_), " for rank ",
+                              roster_.global(next), " to join group ", in_quotes(roster_.name),
+                              why);
+  };
+  if (knocked_at_ && now - *knocked_at_ >= kAnswerTime) {
+    knocked_at_.reset();
+    if (!edge.present && !edge.lost) {
+      warn(
+          concat("\nIt began to, and then stopped answering: ", roster_[next].contact.whereabouts(),
+                 " may be stopped, in a debugger, or out of memory."));
+    }
+  }
+  if (now - began_ < next_warning_ || expired_at_) return;
+  next_warning_ = 2 * (now - began_);
+  if (!edge.confirmed) return warn(explain(next));
+  if (knocked_at_) return;
+  edge.present = false;
+  knocked_at_ = now;
+  send(roster_[next], RendezvousMessage::Knock{});
+}
+
+void Rendezvous::check_time() {
+  warn_if_due();
+  const Instant now = Clock::now();
+  if (!expired_at_ || now - *expired_at_ < kAnswerTime) return;
+  const bool is_overdue = now - *expired_at_ > 3 * kAnswerTime;
+  std::vector<int> silent;
+  for (const auto& [rank, edge] : edges_) {
+    if (!edge.present && !edge.lost) silent.push_back(rank);
+  }
+  const std::string waiting = concat("timeout after ", seconds_text(*expired_at_ - began_),
+                                     " in joining group ", in_quotes(roster_.name));
+  if (!silent.empty()) fail(Cause::frozen, silent, concat("stopped answering: ", waiting));
+  if (is_overdue) {
+    abandon(Error(Cause::late, concat(waiting, ", though this member's neighbours are there")));
+  }
+}
+
+void Rendezvous::expire() {
+  if (expired_at_ || error_) return;
+  expired_at_ = Clock::now();
+  const std::vector<int> missing = unconfirmed();
+  if (missing.empty()) {
+    knocked_at_.reset();
+    for (auto& [rank, edge] : edges_) {
+      edge.present = false;
+      send(roster_[rank], RendezvousMessage::Expired{});
+    }
+    return;
+  }
+  const std::optional<Card>& first = edges_.at(missing.front()).claimed;
+  const auto failure =
+      first ? connector_.failure_so_far(first->contact.id, Purpose::watch) : std::nullopt;
+  Cause cause = Cause::late;
+  if (failure && !failure->process_gone) {
+    cause = failure->host_answered ? Cause::frozen : Cause::unreachable;
+  }
+  const bool may_be_more = missing.size() > 1 && std::ssize(edges_) + 1 < roster_.size();
+  const std::vector<int> ranks = roster_.global(missing);
+  abandon(Error(
+      cause,
+      concat(
+          rank_list(ranks), " did not join group ", in_quotes(roster_.name), ": timeout after ",
+          seconds_text(*expired_at_ - began_), explain(missing.front()),
+          may_be_more ? "\nOnly some ranks were checked from here, so more may be missing." : ""),
+      ranks));
+  linger_until_ = {};
+}
+
+// For members whose cards are current.
+void Rendezvous::fail(Cause cause, const std::vector<int>& ranks, const std::string& what) {
+  const std::vector<int> named = roster_.global(ranks);
+  const std::optional<Card>& card = edges_.at(ranks.front()).claimed;
+  const std::string where =
+      ranks.size() == 1 && card ? concat(" (", card->contact.whereabouts(), ") ") : " ";
+  abandon(Error(cause, concat(rank_list(named), where, what), named));
+}
+
+}  // namespace sennit

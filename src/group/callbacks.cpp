@@ -1,0 +1,144 @@
+// How users' code, a callback or a body, takes its turn in a sequence of collectives.
+#include "group/member.hpp"
+#include "runtime/thread.hpp"
+
+namespace sennit {
+namespace {
+
+// A place is reached with no call ending, so nobody wakes a thread that leaves driving to another.
+constexpr Duration kPlacePeriod = 5ms;
+
+void call_back(const Operation::Callback& callback, const std::exception_ptr& error) {
+  if (const std::exception_ptr thrown = thrown_by([&] { callback(error); })) {
+    write_log(LogLevel::error, concat("a callback threw: ", Failure::of(thrown).message));
+  }
+}
+
+}  // namespace
+
+Work Member::enqueue(std::function<void()> body, Lane lane) {
+  {
+    const Engine::Turn turn(engine());
+    if (lane == Lane::cuda) uses_cuda_.store(true, std::memory_order_relaxed);
+    if (!holds(sequences_[index_of(lane)])) {
+      return post(std::make_unique<Body>(*this, lane, std::move(body)));
+    }
+  }
+  body();
+  return {};
+}
+
+bool Member::is_busy(Lane lane) {
+  const Engine::Turn turn(engine());
+  Sequence& sequence = sequences_[index_of(lane)];
+  return !sequence.is_free() && !holds(sequence);
+}
+
+void Member::await_turn(Lane lane) {
+  if (is_busy(lane)) enqueue([] {}, lane).wait();
+}
+
+Work Member::barrier_after_cuda(const CallOptions& options) {
+  const auto earlier = std::make_shared<Work>(enqueue([] {}, Lane::cuda));
+  const auto barrier = [this, earlier, timeout = options.timeout, kept = options.keep_alive] {
+    earlier->wait();
+    collective(Request(roster, Kind::barrier, {}, {}), {.timeout = timeout});
+  };
+  if (options.async) return enqueue(barrier, Lane::cpu);
+  barrier();
+  return {};
+}
+
+// NOLINTNEXTLINE(*-function-const): the sequence is its own
+bool Member::holds(Sequence& sequence) {
+  if (!sequence.places.empty()) [[unlikely]] {
+    if (const auto own = sequence.places.extract(this_thread())) {
+      Place& place = *own.mapped();
+      while (!engine().drive(place.is_reached, kPlacePeriod, false)) {
+      }
+      if (place.stage == Operation::Stage::running) sequence.holder = this_thread();
+    }
+  }
+  return sequence.holder == this_thread();
+}
+
+// Where the call has ended already, the callback runs at once and its collectives join the end of
+// the queue. So that all ranks have one order, they do so here too.
+bool Member::add_callback(Operation& operation, Operation::Callback& callback) {
+  const Engine::Turn turn(engine());
+  if (operation.stage == Operation::Stage::ended) return false;
+  const Operation* last = &operation;
+  if (is_sequence(operation.lane)) {
+    for (const Operation& queued : sequences_[index_of(operation.lane)].queue) last = &queued;
+  }
+  if (last == &operation && operation.background->late_callbacks.empty()) {
+    operation.background->callbacks.push_back(std::move(callback));
+  } else {
+    auto place = std::make_shared<Place>(*this, operation.lane);
+    submit(*place);
+    operation.background->late_callbacks.push_back({std::move(callback), std::move(place)});
+  }
+  operation.has_callback = true;
+  // Whoever wants a callback is not going to drive the call.
+  engine().hurry();
+  return true;
+}
+
+void Member::run_callbacks(Operation& operation, Sequence* sequence) {
+  Operation::Background& background = *operation.background;
+  Sequence* held = background.callbacks.empty() ? nullptr : sequence;
+  // Should the callbacks never return, the watch sees this in their place.
+  auto stand_in = std::make_shared<Body>(*this, operation.lane, nullptr);
+  if (held != nullptr) {
+    held->held = true;
+    stand_in->timeout = operation.timeout;
+    pending.push(*stand_in);
+  }
+  run_on_helper([this, held, stand_in = std::move(stand_in), error = operation.error,
+                 callbacks = std::move(background.callbacks),
+                 late_callbacks = std::move(background.late_callbacks)] {
+    const auto call_each = [&] {
+      for (const Operation::Callback& callback : callbacks) call_back(callback, error);
+    };
+    if (held == nullptr) {
+      std::ignore = Engine::Turn(engine());  // by when finish() has set `done`
+      call_each();
+    } else {
+      run_holding(stand_in->lane, call_each);
+      const Engine::Turn turn(engine());
+      pending.remove(*stand_in);
+      held->held = false;
+      advance(*held);
+      engine().hurry();
+    }
+    for (const auto& [callback, place] : late_callbacks) run_late(callback, error, *place);
+  });
+}
+
+void Member::run_late(const Operation::Callback& callback, const std::exception_ptr& error,
+                      Place& place) {
+  Sequence& sequence = sequences_[index_of(place.lane)];
+  {
+    const Engine::Turn turn(engine());
+    sequence.places[this_thread()] = &place;
+  }
+  call_back(callback, error);
+  const Engine::Turn turn(engine());
+  sequence.places.erase(this_thread());
+  if (sequence.holder == this_thread()) sequence.holder = 0;
+  if (place.stage == Operation::Stage::queued) sequence.queue.remove(place);
+  if (place.stage != Operation::Stage::ended) finish(place);
+  engine().hurry();
+}
+
+void Member::run_holding(Lane lane, const std::function<void()>& code) {
+  const auto set_holder = [this, lane](std::uint64_t thread) {
+    const Engine::Turn turn(engine());
+    sequences_[index_of(lane)].holder = thread;
+  };
+  set_holder(this_thread());
+  code();
+  set_holder(0);
+}
+
+}  // namespace sennit
