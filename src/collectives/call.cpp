@@ -9,7 +9,7 @@ namespace sennit {
 void Call::send(std::span<const int> to, ConstBytes bytes) {
   const auto is_local = [this](int rank) { return layout.is_local(rank); };
   if (to.size() > 1 && std::ranges::count_if(to, is_local) > 1) {
-    return send(to, arena().copy_of(bytes));
+    return send(to, arena().copy_of(bytes, workspace.writer));
   }
   for (const int rank : to) send(rank, bytes);
 }

@@ -16,6 +16,7 @@ namespace sennit {
 struct Workspace {
   std::vector<Term> terms;
   std::vector<Parcel> parcels;
+  BlockWriter writer;  // of what several ranks read
 };
 
 // Between two ranks, the n-th message sent is the n-th received. Each is labelled with the call's

@@ -21,7 +21,7 @@ class Pipeline {
   Pipeline(Call& call, int steps, std::size_t share_size, std::size_t widening = 1)
       : call_(call),
         steps_(steps),
-        piece_size_(selector::piece_bytes(call.layout) / widening),
+        piece_size_(selector::piece_bytes(call.layout, share_size) / widening),
         pieces_(pieces_in(share_size, piece_size_)),
         lag_(std::min(static_cast<std::size_t>(selector::pipeline_lag(call.layout)), pieces_ - 1)) {
   }

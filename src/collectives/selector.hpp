@@ -50,14 +50,15 @@ inline bool relays_parts(const Layout& layout, std::size_t part_bytes) {
 
 // The piece in which a pipeline moves each share: within a host, small enough to stay in cache;
 // between hosts, large enough to pay for a system call.
-inline std::size_t piece_bytes(const Layout& layout) {
-  if (layout.host_count() > 1) return layout.size() <= 8 ? 256 * KiB : 64 * KiB;
-  return layout.size() <= 2 ? 128 * KiB : 64 * KiB;
+inline std::size_t piece_bytes(const Layout& layout, std::size_t share_bytes) {
+  if (layout.host_count() == 1) return layout.size() <= 2 ? 128 * KiB : 64 * KiB;
+  if (layout.size() > 8) return 64 * KiB;
+  return share_bytes >= 4 * kMaxPayload ? kMaxPayload : 256 * KiB;
 }
 
 // The same where data flows one way, so that the receiver idles until the first piece is there.
 inline std::size_t one_way_piece_bytes(const Layout& layout, std::size_t bytes) {
-  if (layout.host_count() > 1) return piece_bytes(layout);
+  if (layout.host_count() > 1) return piece_bytes(layout, bytes);
   return std::clamp(std::bit_floor(bytes / 4), 16 * KiB, 64 * KiB);
 }
 

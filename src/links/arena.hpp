@@ -43,6 +43,13 @@ class Arena final : public Lender {
     return parcel;
   }
 
+  // The same, for other processes to read.
+  Parcel copy_of(ConstBytes bytes, BlockWriter& writer) {
+    Parcel parcel = lease(bytes.size());
+    writer.copy(parcel.data(), bytes);
+    return parcel;
+  }
+
   void take_back(Block& block) noexcept override {
     block.next_spare = std::exchange(spares_for(block.size), &block);
   }

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/clock.hpp"
+
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -44,6 +46,22 @@ void copy_past_cache(std::byte* to, const std::byte* from, std::size_t size) {
 #else
   copy_bytes(to, from, size);
 #endif
+}
+
+void BlockWriter::sample(std::byte* to, ConstBytes from) {
+  constexpr unsigned kCopiesPerTrial = 128;
+  // Going through memory also costs the reader, so it must save the writer much.
+  constexpr float kLeastGain = 2.5;
+  const bool is_trial = copies_ % kCopiesPerTrial == 0 || copies_ == kCopiesPerSample;
+  const bool past_cache = past_cache_ != is_trial;
+  const Instant began = Clock::now();
+  copy_bytes(to, from.data(), from.size(), past_cache);
+  const std::chrono::duration<float, std::nano> time = Clock::now() - began;
+  std::array<float, 2>& costs = costs_[past_cache ? 1 : 0];
+  const float cost = time.count() / static_cast<float>(from.size());
+  costs = {costs[1] > 0 ? costs[1] : cost, cost};
+  // An interrupt or a page fault only ever adds time, so the lesser of two is the one to believe.
+  past_cache_ = std::ranges::min(costs_[0]) > kLeastGain * std::ranges::min(costs_[1]);
 }
 
 }  // namespace sennit

@@ -1,8 +1,11 @@
 // Copying bytes: the smallest sizes without a call, and the largest without filling the cache.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstring>
+
+#include "links/frame.hpp"
 
 namespace sennit {
 
@@ -25,5 +28,28 @@ void copy_past_cache(std::byte* to, const std::byte* from, std::size_t size);
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size, bool past_cache) {
   past_cache ? copy_past_cache(to, from, size) : copy_bytes(to, from, size);
 }
+
+// Fills blocks that other processes read. If their cores share a cache with this one, plain stores
+// are best. If they are on another chiplet or socket, taking each line back from them makes plain
+// stores five times slower than going through memory. Threads move, and a virtual machine hides
+// where they are, so this times both ways as it goes.
+class BlockWriter {
+ public:
+  void copy(std::byte* to, ConstBytes from) {
+    if (from.size() < kSmallestTimed) return copy_bytes(to, from.data(), from.size());
+    if (++copies_ % kCopiesPerSample == 0) return sample(to, from);
+    copy_bytes(to, from.data(), from.size(), past_cache_);
+  }
+
+ private:
+  static constexpr std::size_t kSmallestTimed = 8 << 10;
+  static constexpr unsigned kCopiesPerSample = 8;
+
+  void sample(std::byte* to, ConstBytes from);
+
+  unsigned copies_ = 0;
+  bool past_cache_ = false;
+  std::array<std::array<float, 2>, 2> costs_{};  // for each way, its last two times per byte
+};
 
 }  // namespace sennit

@@ -137,12 +137,12 @@ bool ShmLink::send_loan(const Frame& frame, const std::byte* payload, const Parc
     carriage = is_sole_holder ? Carriage::given : Carriage::lent;
     lend(*holder, loan);
   } else if (in_hand_[0].size >= frame.length) {
-    std::memcpy(in_hand_[0].data, payload, frame.length);
+    in_hand_writer_.copy(in_hand_[0].data, {payload, frame.length});
     loan.number = in_hand_[0].number;
     *std::shift_left(in_hand_.begin(), in_hand_.end(), 1) = {};  // NOLINT(*-use-ranges): C++23
   } else {
     carriage = Carriage::given;
-    lend(arena.copy_of({payload, frame.length}), loan);
+    lend(arena.copy_of({payload, frame.length}, own_writer_), loan);
   }
   add_returns(loan);
   std::byte* record = writer_.record();

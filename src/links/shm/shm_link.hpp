@@ -86,6 +86,8 @@ class ShmLink final : public Link, Lender {
 
   std::vector<Parcel> lent_;  // by loan number
   std::vector<std::uint32_t> spare_loans_;
+  BlockWriter own_writer_;
+  BlockWriter in_hand_writer_;
 
   std::vector<Mapping> their_slabs_;
   std::deque<Block> blocks_;
