@@ -7,6 +7,7 @@
 #include <deque>
 #include <vector>
 
+#include "base/fifo.hpp"
 #include "links/copy.hpp"
 #include "links/parcel.hpp"
 #include "links/segment.hpp"
@@ -50,12 +51,21 @@ class Arena final : public Lender {
     return parcel;
   }
 
+  // Ends a lease that another process has just read. The block is not leased again until it has
+  // probably left that core's own cache, from which taking lines back is three times slower.
+  void let_cool(Parcel parcel) {
+    cooling_bytes_ += parcel.block().size;
+    cooling_.push(std::move(parcel));
+    while (cooling_bytes_ > kCoolingBytes) cooling_bytes_ -= cooling_.pop().block().size;
+  }
+
   void take_back(Block& block) noexcept override {
     block.next_spare = std::exchange(spares_for(block.size), &block);
   }
 
  private:
   static constexpr std::size_t kSmallestBlock = 128;
+  static constexpr std::size_t kCoolingBytes = 1 << 20;
 
   Block*& spares_for(std::size_t size) {
     return spares_[static_cast<std::size_t>(std::bit_width((size - 1) / kSmallestBlock))];
@@ -67,6 +77,8 @@ class Arena final : public Lender {
   std::size_t used_ = 0;
   std::deque<Block> blocks_;
   std::array<Block*, std::bit_width(kMaxPayload / kSmallestBlock)> spares_{};
+  Fifo<Parcel> cooling_;
+  std::size_t cooling_bytes_ = 0;
 };
 
 }  // namespace sennit

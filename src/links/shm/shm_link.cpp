@@ -261,7 +261,9 @@ const Link::Front* ShmLink::open_loan(const std::byte* record) try {
   if (carriage == Carriage::in_ring || loan.return_count > kReturnsPerRecord) {
     throw_malformed("a malformed record");
   }
-  for (std::size_t i = 0; i < loan.return_count; ++i) end_loan(loan.returns[i]);
+  for (std::size_t i = 0; i < loan.return_count; ++i) {
+    board().arena().let_cool(end_loan(loan.returns[i]));
+  }
   front_cells_ = 1;
   if (carriage == Carriage::none) {
     front_.payload = nullptr;
