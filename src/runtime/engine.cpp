@@ -14,6 +14,8 @@ namespace {
 // machine, so it stays awake until that is a few per cent of the wait.
 constexpr Duration kSpinTime = 20us;
 constexpr Duration kAwakeTime = 2ms;
+// A yield that finds nothing else to run takes under 1 us.
+constexpr Duration kLoneYieldTime = 3us;
 constexpr unsigned kSpinsPerClockReading = 64;
 
 // The progress thread shares its core with the user's computation, so it spins only for about as
@@ -129,7 +131,7 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
 
   Instant idle_since{};
   bool moved = true;
-  bool spinning = spin && !crowded_;
+  bool spinning = spin && !is_crowded();
   for (unsigned steps = 1; !is_done(); ++steps) {
     const bool busy = step();
     if (is_done()) break;
@@ -143,11 +145,10 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
     if (deadline == Instant{}) deadline = now + limit;
     if (now >= deadline) break;
     if (std::exchange(moved, false)) idle_since = spin || steps > 1 ? now : now - kAwakeTime;
-    spinning = !crowded_ && now - idle_since < kSpinTime;
+    spinning = !is_crowded() && now - idle_since < kSpinTime;
     if (busy || spinning) continue;
     if (now - idle_since < kAwakeTime) {
-      const Unlocked unlocked(lock_);
-      sched_yield();
+      yield(now);
     } else {
       sleep(Driver::waiter, deadline - now);
     }
@@ -155,6 +156,14 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
   driver_ = Driver::none;
   call_ended_.notify_all();
   return is_done();
+}
+
+void Engine::yield(Instant now) {
+  {
+    const Unlocked unlocked(lock_);
+    sched_yield();
+  }
+  core_is_shared_ = !crowded_ && Clock::now() - now > kLoneYieldTime;
 }
 
 void Engine::follow(const std::atomic<bool>& done, Instant deadline) {

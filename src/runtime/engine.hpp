@@ -90,7 +90,9 @@ class Engine {
   [[nodiscard]] const Descriptor& doorbell() const { return poller_.doorbell(); }
   // Says that more ranks than cores share this machine, so that spinning would hold others up.
   void set_crowded() { crowded_ = true; }
-  [[nodiscard]] bool is_crowded() const { return crowded_; }
+  // Also while the scheduler has put another thread on the waiter's core: after a wake-up that is
+  // often the very rank that it waits for.
+  [[nodiscard]] bool is_crowded() const { return crowded_ || core_is_shared_; }
 
   void add(Source& source, int descriptor = -1);
   void watch_for_room(int descriptor, bool wanted);
@@ -153,6 +155,7 @@ class Engine {
   bool has_work();
   [[gnu::noinline]] void find_driver();
   void follow(const std::atomic<bool>& done, Instant deadline);
+  void yield(Instant now);
   void sleep(Driver self, Duration limit);
   void dispatch(std::span<const epoll_event> events, bool is_driver);
   void serve_in_background();
@@ -163,6 +166,7 @@ class Engine {
   bool waiter_asleep_ = false;
   bool background_asleep_ = false;
   bool crowded_ = false;
+  bool core_is_shared_ = false;
   bool hurried_ = false;
   bool may_have_backlog_ = false;
   int pending_calls_ = 0;

@@ -22,7 +22,9 @@ class Connection {
 
   template <class Message>
   void send(const Message& message) {
-    outbox_ += encode(encode(message));
+    const std::string body = encode(message);
+    outbox_ += encode(static_cast<std::uint32_t>(body.size()));
+    outbox_ += body;
     flush();
   }
   void flush();

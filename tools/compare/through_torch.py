@@ -9,12 +9,14 @@ import itertools
 import statistics
 import sys
 import time
+from array import array
 from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
 import torch.testing._internal.distributed.fake_pg  # registers the backend "fake"
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.nn.parallel import DistributedDataParallel
 
 
@@ -64,32 +66,37 @@ def latency() -> None:
     data = torch.zeros(2)
     groups = {name: dist.new_group(backend=name) for name in ("sennit", "fake")}
     times: dict[str, list[int]] = {name: [] for name in groups}
+    # A list that grew would take a page fault every 128 calls, and that would be the percentile.
+    batch = array("q", range(2000))
     for _, name in itertools.product(range(50), groups):
         dist.barrier()
-        for _ in range(2000):
+        for call in range(len(batch)):
             start = time.perf_counter_ns()
             dist.all_reduce(data, group=groups[name])
-            times[name].append(time.perf_counter_ns() - start)
+            batch[call] = time.perf_counter_ns() - start
+        times[name] += batch
     for name, samples in times.items():
         percentiles = [value / 1e3 for value in statistics.quantiles(samples, n=100)]
         say(f"{name:8} median {percentiles[49]:.2f} us   99th percentile {percentiles[98]:.2f} us")
 
 
-def training_step(backend: str) -> Callable[[], None]:
+def training_step(backend: str | None) -> Callable[[], None]:
     layers = [layer for _ in range(16) for layer in (nn.Linear(1024, 1024), nn.ReLU())]
     model = DistributedDataParallel(
         nn.Sequential(*layers), process_group=dist.new_group(backend=backend), init_sync=False
     )
+    if backend is None:
+        model.register_comm_hook(None, noop_hook)
     batch = torch.randn(32, 1024)
     return lambda: model(batch).sum().backward()
 
 
 def ddp() -> None:
-    steps = {name: training_step(name) for name in ("fake", "sennit", "gloo")}
-    times: dict[str, list[float]] = {name: [] for name in steps}
+    steps = {name: training_step(name) for name in (None, "sennit", "gloo")}
+    times: dict[str | None, list[float]] = {name: [] for name in steps}
     for _, name in itertools.product(range(15), steps):
         times[name].append(time_batch(steps[name], 2) * 1e3)
-    alone = statistics.median(times.pop("fake"))
+    alone = statistics.median(times.pop(None))
     say(f"a step with 64 MiB of gradients and no communication takes {alone:.1f} ms")
     for name, samples in times.items():
         say(f"{name:8} adds {statistics.median(samples) - alone:.1f} ms")
