@@ -85,6 +85,11 @@ void Arguments::unpack() {
   });
 }
 
+bool Arguments::writes_device_copies() const {
+  return std::ranges::any_of(device_copies_,
+                             [](const auto& copy) { return copy.use != Use::read; });
+}
+
 void Arguments::copy_again() const {
   for (const auto& [original, dense, use] : device_copies_) {
     if (use == Use::write) continue;

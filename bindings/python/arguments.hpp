@@ -42,6 +42,7 @@ class Arguments {
 
   // The same for arrays on a GPU, whose copies are first made when they are added.
   [[nodiscard]] bool has_device_copies() const { return !device_copies_.empty(); }
+  [[nodiscard]] bool writes_device_copies() const;
   void copy_again() const;
   void copy_back();
 

@@ -77,7 +77,8 @@ Pending Caller::collective(std::shared_ptr<Arguments> arguments, bool async, Cal
   if (async && !has_device_copies) return in_turn(std::move(arguments), std::move(call));
   without_gil([&] { group_->await_turn(arguments->device()); });
   arguments->copy_again();
-  return at_once(std::move(arguments), false, call);
+  const bool may_return = async && !arguments->writes_device_copies();
+  return at_once(std::move(arguments), may_return, call);
 }
 
 Pending Caller::in_turn(std::shared_ptr<Arguments> arguments, Call call) {

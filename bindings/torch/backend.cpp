@@ -17,8 +17,6 @@ namespace {
 // torch.distributed's SHRINK_ABORT.
 constexpr int kShrinkAbort = 1;
 
-constexpr std::chrono::seconds kLongestBatch{1};
-
 GroupOptions group_options(const Identity& identity) {
   return {.name = identity.name,
           .timeout = identity.timeout,
@@ -73,6 +71,7 @@ void Backend::setTimeout(std::chrono::milliseconds timeout) {
 
 Backend::BackendPtr Backend::subgroup(const std::vector<int>& ranks, Identity identity) {
   GroupOptions options = group_options(identity);
+  options.names_may_differ = true;  // torch's depend on how many groups a process is in
   // Spelled out for a shrunk world, whose members would otherwise keep their old numbers.
   if (options.global_ranks.empty()) {
     options.global_ranks.resize(ranks.size());
@@ -165,7 +164,7 @@ c10::intrusive_ptr<CallWork> Backend::make_work(const Call& call) {
 void Backend::startCoalescing() {
   endCoalescing();
   const std::scoped_lock lock(batch_mutex_);
-  batch_began_ = std::chrono::steady_clock::now();
+  errors_before_batch_ = errors_raised();
   batching_ = true;
 }
 
@@ -173,8 +172,8 @@ WorkPtr Backend::hand_out(CallWorkPtr work) {
   if (!batching_) return work;
   std::vector<CallWorkPtr> earlier;  // outlives the lock, since freeing a tensor may need the GIL
   const std::scoped_lock lock(batch_mutex_);
-  // torch never ends a batch that an exception has left, so an old one lets go of what is done.
-  if (std::chrono::steady_clock::now() - batch_began_ > kLongestBatch) {
+  // torch never ends a batch that an exception has left, so then it lets go of what is done.
+  if (errors_raised() != errors_before_batch_) {
     earlier.swap(batch_);
     std::ranges::copy_if(earlier, std::back_inserter(batch_), &CallWork::is_outstanding);
   }

@@ -156,7 +156,7 @@ class Backend final : public c10d::Backend {
   std::atomic<bool> batching_ = false;
   std::mutex batch_mutex_;
   std::vector<CallWorkPtr> batch_;
-  std::chrono::steady_clock::time_point batch_began_;
+  std::uint64_t errors_before_batch_ = 0;
 };
 
 }  // namespace sennit::adapter

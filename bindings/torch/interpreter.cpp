@@ -15,6 +15,8 @@
 namespace sennit::adapter {
 namespace {
 
+std::atomic<std::uint64_t> raise_count = 0;
+
 namespace py = pybind11;
 
 std::atomic<bool> exiting = false;
@@ -88,8 +90,11 @@ void raise(const std::exception_ptr& error) {
     const WithoutGil released;
     while (true) pause();
   }
+  raise_count.fetch_add(1, std::memory_order_relaxed);
   std::rethrow_exception(to_python(error));
 }
+
+std::uint64_t errors_raised() { return raise_count.load(std::memory_order_relaxed); }
 
 void raise(const Error& error) { raise(std::make_exception_ptr(error)); }
 

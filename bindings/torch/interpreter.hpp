@@ -3,6 +3,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include <cstdint>
 #include <exception>
 
 #include "sennit/sennit.hpp"
@@ -15,6 +16,8 @@ std::exception_ptr to_python(const std::exception_ptr& error);
 
 [[noreturn]] void raise(const std::exception_ptr& error);
 [[noreturn]] void raise(const Error& error);
+// How often that has happened in this process.
+std::uint64_t errors_raised();
 
 // Runs `body`, and raises what it throws.
 template <class Body>

@@ -39,6 +39,8 @@ struct GroupOptions {
   // The numbers by which messages and Error::ranks() name the members. Empty means 0, 1, 2...
   std::vector<int> global_ranks{};
   WaitHooks hooks{};
+  // For bindings. Whether a subgroup's members may give different names, and meet all the same.
+  bool names_may_differ = false;
 };
 
 struct CallOptions {

@@ -55,7 +55,7 @@ class Group:
     each rank, that is one array to be cut into equal parts, or a list of arrays.
 
     Every call returns a Work. With `async_op` it returns at once, and its arrays must be left alone
-    until the Work is done.
+    until the Work is done. Only a collective on a GPU array that is not contiguous may still block.
     """
 
     __slots__ = ("__weakref__", "_core", "_name", "_timeout")

@@ -342,6 +342,7 @@ void Member::end_calls() {
   if (!closed_ || !cuda_) return;
   const auto release = std::make_shared<std::packaged_task<void()>>(
       [last_use = std::move(cuda_)]() mutable { last_use.reset(); });
+  cuda_release_began_ = Clock::now();
   cuda_released_ = release->get_future();
   run_on_helper([release] { (*release)(); });
 }

@@ -135,6 +135,7 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   std::atomic<bool> uses_cuda_ = false;  // read without the lock
   std::shared_ptr<CudaState> cuda_;
   std::shared_future<void> cuda_released_;
+  Instant cuda_release_began_{};
   std::uint64_t cuda_sends_ = 0;
   Condition gpu_call_ended_;
 };

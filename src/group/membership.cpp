@@ -1,6 +1,7 @@
 // How a member joins its group, and leaves it.
 #include <algorithm>
 
+#include "cuda/tuning.hpp"
 #include "group/member.hpp"
 #include "group/registry.hpp"
 #include "runtime/thread.hpp"
@@ -114,7 +115,7 @@ Group Member::join(Store& store, int rank, int size, const GroupOptions& options
 }
 
 Group Member::subgroup(std::span<const int> ranks, const GroupOptions& options) {
-  std::uint64_t key = mix(roster.id(), options.name);
+  std::uint64_t key = options.names_may_differ ? roster.id() : mix(roster.id(), options.name);
   std::set<int> seen;
   GroupOptions chosen = options;
   for (const int rank : ranks) {
@@ -212,13 +213,15 @@ void Member::note_error() {
 Instant Member::close(Instant since) {
   if (process_->is_inherited()) return since;
   std::shared_future<void> released;
+  Instant deadline;
   {
     const Engine::Turn turn(engine());
     since = wind_down(since);
     released = cuda_released_;
+    deadline = cuda_release_began_ + cuda::tuning.abort_limit + kGraceAfterError;
   }
   // The process may be about to end, and must not do so in the middle of the driver.
-  if (released.valid()) released.wait_for(kClosingGrace);
+  if (released.valid()) released.wait_until(deadline);
   return since;
 }
 

@@ -127,7 +127,8 @@ void Body::start() {
     });
     const Engine::Turn turn(owner->engine());
     // Calls behind it would otherwise take the numbers of those that it did not get to make.
-    if (thrown) owner->fail_because(thrown);
+    const std::uint64_t next = owner->journals[index_of(lane)].finished() + 1;
+    if (thrown && !owner->dooms(lane, next)) owner->fail_because(thrown);
     owner->finish(*this, thrown);
   });
 }

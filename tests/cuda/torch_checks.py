@@ -273,6 +273,35 @@ def ddp_by_nccl(me):
 
 
 @check()
+def nccl_script(me):
+    """What a script that was written for NCCL does, under SENNIT_REPLACE."""
+    from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
+
+    store = dist.PrefixStore("again", dist.distributed_c10d._get_default_store())
+    dist.destroy_process_group()
+    os.environ["SENNIT_REPLACE"] = "1"
+    bound = {"device_id": me.device} if me.on_gpu else {}
+    backend = "nccl" if me.on_gpu else "gloo"
+    dist.init_process_group(backend, store=store, rank=me.rank, world_size=me.size, **bound)
+    group = dist.split_group(split_ranks=[[0, 1]]) if me.on_gpu else dist.new_group()
+
+    model = nn.parallel.DistributedDataParallel(
+        nn.Linear(64, 64).to(me.device), process_group=group
+    )
+    state = powerSGD_hook.PowerSGDState(group, start_powerSGD_iter=2)
+    model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    for _ in range(4):
+        model.zero_grad()
+        model(me.full(64, me.rank + 1)).sum().backward()
+    torch.testing.assert_close(model.module.weight.grad, me.full(64, 1.5).expand(64, 64))
+
+    inbox = me.full(8, 0)[::2]
+    future = dist.irecv(inbox, 1 - me.rank).get_future()
+    dist.send(me.full(4, me.rank + 1), 1 - me.rank)
+    expect_all(future.wait()[0], 2 - me.rank)
+
+
+@check()
 def fsdp2(me):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard

@@ -86,7 +86,8 @@ def test_split():
         assert backend.supports_splitting
         backend.perform_nocolor_split(torch.device("cpu"))
         options = copy.deepcopy(backend.options)
-        pair = world.split_group([0, 2], timedelta(seconds=77), options, "pair")
+        # torch names a split after the number of groups that the process is in.
+        pair = world.split_group([0, 2], timedelta(seconds=77), options, f"pair-of-{rank}")
         if rank == 1:
             assert pair is None
             return

@@ -283,3 +283,17 @@ def test_dropped_handles_do_not_take_a_thread_each():
         return len(list(Path("/proc/self/task").iterdir()))
 
     assert max(run(2, body)) < 20
+
+
+def test_a_batch_that_an_error_has_left_does_not_keep_later_tensors():
+    def body(rank):
+        dist.group.WORLD._start_coalescing(torch.device("cpu"))
+        with pytest.raises(sennit.Error):
+            dist.all_reduce(torch.ones(2, dtype=torch.int32), dist.ReduceOp.AVG)
+        freed = []
+        for _ in range(5):
+            weakref.finalize(x := torch.ones(2), freed.append, True)
+            dist.all_reduce(x, async_op=True).wait()
+        until(lambda: gc.collect() >= 0 and len(freed) >= 3)
+
+    run(2, body)
