@@ -146,7 +146,7 @@ static_assert(is(Operator::sum, ncclSum) && is(Operator::product, ncclProd) &&
               is(Operator::max, ncclMax) && is(Operator::min, ncclMin) &&
               is(Operator::avg, ncclAvg));
 static_assert(kSuccess == ncclSuccess && Nccl::kInProgress == ncclInProgress &&
-              Nccl::kMissing == ncclInvalidUsage && Nccl::kOldestVersion == NCCL_VERSION(2, 14, 0));
+              Nccl::kMissing == ncclInvalidUsage && Nccl::kOldestVersion == NCCL_VERSION(2, 26, 0));
 static_assert(offsetof(Nccl::Config, magic) == offsetof(ncclConfig_t, magic) &&
               offsetof(Nccl::Config, version) == offsetof(ncclConfig_t, version) &&
               offsetof(Nccl::Config, blocking) == offsetof(ncclConfig_t, blocking));

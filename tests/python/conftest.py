@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("ranks", "support_table", "training")
@@ -6,3 +8,5 @@ pytest.register_assert_rewrite("ranks", "support_table", "training")
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: takes minutes or gigabytes; runs only with -m slow")
     config.option.markexpr = config.option.markexpr or "not slow"
+    # A shell's background job ignores Ctrl-C, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
