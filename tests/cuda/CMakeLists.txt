@@ -16,6 +16,8 @@ add_library(test_gpu SHARED doubles/devices.cpp doubles/machine.cpp doubles/memo
                             doubles/scheduler.cpp doubles/transfers.cpp)
 add_library(test_nccl SHARED doubles/nccl.cpp)
 target_include_directories(test_gpu PUBLIC .. ${root}/include ${root}/src)
+# The sanitizers misread the thread-local storage that glibc allocates for a loaded library.
+target_compile_options(test_gpu PUBLIC -ftls-model=initial-exec)
 target_link_libraries(test_nccl PRIVATE test_gpu test_support)
 set_target_properties(test_gpu PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNITY_BUILD ON)
 set_target_properties(test_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
