@@ -22,6 +22,8 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${SENNIT_WERROR})
 add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off)
 # GCC takes the files of a unity build for headers, in which such types would be a risk.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# At link time GCC 12 loses track of a std::string's capacity.
+add_link_options($<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 if(SENNIT_SANITIZE)
   add_compile_options(-fsanitize=${SENNIT_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

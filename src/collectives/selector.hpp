@@ -58,7 +58,10 @@ inline std::size_t piece_bytes(const Layout& layout, std::size_t share_bytes) {
 
 // The same where data flows one way, so that the receiver idles until the first piece is there.
 inline std::size_t one_way_piece_bytes(const Layout& layout, std::size_t bytes) {
-  if (layout.host_count() > 1) return piece_bytes(layout, bytes);
+  if (const auto hops = static_cast<std::size_t>(layout.host_count() - 1); hops > 0) {
+    const std::size_t most = piece_bytes(layout, bytes);
+    return hops == 1 ? most : std::clamp(std::bit_floor(bytes / (4 * hops)), 64 * KiB, most);
+  }
   return std::clamp(std::bit_floor(bytes / 4), 16 * KiB, 64 * KiB);
 }
 
@@ -66,8 +69,9 @@ inline std::size_t one_way_piece_bytes(const Layout& layout, std::size_t bytes) 
 inline int pipeline_lag(const Layout& layout) { return layout.host_count() > 1 ? 2 : 1; }
 
 // Whether a broadcast goes from host to host in a line, which takes a step for each host to fill.
+// Measured on four hosts whose links had a delay of 100 us.
 inline bool chains_hosts(const Layout& layout, std::size_t bytes) {
-  return bytes >= static_cast<std::size_t>(layout.host_count()) * 64 * KiB;
+  return bytes >= static_cast<std::size_t>(layout.host_count()) * 256 * KiB;
 }
 
 // How much a rank copies within its own memory before it lets other work go on.

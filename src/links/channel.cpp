@@ -22,6 +22,9 @@ std::int64_t cost_of(FrameKind kind, std::size_t length) {
 // which would hold up the look that usually succeeds.
 constexpr int kLooksBeforeFlush = 8;
 
+// With more ranks than cores, a short call's peer usually needs only a turn or two.
+constexpr int kYieldsWhenCrowded = 4;
+
 constexpr int kPollsForCredit = 1024;
 
 }  // namespace
@@ -141,7 +144,12 @@ std::optional<const std::byte*> Channel::await_briefly(FrameKind kind, std::uint
       }
       Engine::poll(*link);
     }
-    if (look >= (engine.is_crowded() ? 0 : link->traits().looks)) return std::nullopt;
+    if (engine.is_crowded()) {
+      if (look >= kYieldsWhenCrowded) return std::nullopt;
+      engine.yield_in_turn();
+      continue;
+    }
+    if (look >= link->traits().looks) return std::nullopt;
     if (look == kLooksBeforeFlush) engine.flush();
     if (look > kLooksBeforeFlush) spin_pause();
   }

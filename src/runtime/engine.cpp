@@ -29,6 +29,13 @@ constexpr int kNapsBeforeParking = 8;
 
 constexpr int kStepsToCatchUp = 1024;
 
+// Yields, and returns whether another thread took the core. That is not timed if it `is_expected`.
+bool yield_finds_company(bool is_expected) {
+  const Instant began = is_expected ? Instant() : Clock::now();
+  sched_yield();
+  return is_expected || Clock::now() - began > kLoneYieldTime;
+}
+
 }  // namespace
 
 Engine::Engine()
@@ -148,7 +155,13 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
     spinning = !is_crowded() && now - idle_since < kSpinTime;
     if (busy || spinning) continue;
     if (now - idle_since < kAwakeTime) {
-      yield(now);
+      const bool crowded = crowded_;
+      bool has_company = false;
+      {
+        const Unlocked unlocked(lock_);
+        has_company = yield_finds_company(crowded);
+      }
+      core_is_shared_ = has_company;
     } else {
       sleep(Driver::waiter, deadline - now);
     }
@@ -158,12 +171,9 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
   return is_done();
 }
 
-void Engine::yield(Instant now) {
-  {
-    const Unlocked unlocked(lock_);
-    sched_yield();
-  }
-  core_is_shared_ = !crowded_ && Clock::now() - now > kLoneYieldTime;
+void Engine::yield_in_turn() {
+  flush();
+  core_is_shared_ = yield_finds_company(crowded_);
 }
 
 void Engine::follow(const std::atomic<bool>& done, Instant deadline) {

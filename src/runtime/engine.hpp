@@ -93,6 +93,8 @@ class Engine {
   // Also while the scheduler has put another thread on the waiter's core: after a wake-up that is
   // often the very rank that it waits for.
   [[nodiscard]] bool is_crowded() const { return crowded_ || core_is_shared_; }
+  // Lets other processes run, but keeps the lock.
+  void yield_in_turn();
 
   void add(Source& source, int descriptor = -1);
   void watch_for_room(int descriptor, bool wanted);
@@ -155,7 +157,6 @@ class Engine {
   bool has_work();
   [[gnu::noinline]] void find_driver();
   void follow(const std::atomic<bool>& done, Instant deadline);
-  void yield(Instant now);
   void sleep(Driver self, Duration limit);
   void dispatch(std::span<const epoll_event> events, bool is_driver);
   void serve_in_background();

@@ -22,9 +22,7 @@ class Connection {
 
   template <class Message>
   void send(const Message& message) {
-    const std::string body = encode(message);
-    outbox_ += encode(static_cast<std::uint32_t>(body.size()));
-    outbox_ += body;
+    outbox_ += encode(encode(message));
     flush();
   }
   void flush();

@@ -35,7 +35,7 @@ TEST(Traffic, OnlyWhatMustCrossesBetweenHosts) {
       EXPECT_NEAR(most_from_a_host(placement, Kind::all_reduce, kMiB), 2 * others, 0.01);
       EXPECT_NEAR(most_from_a_host(placement, Kind::reduce_scatter, kMiB), others, 0.01);
       EXPECT_NEAR(most_from_a_host(placement, Kind::all_gather, kMiB), others, 0.01);
-      EXPECT_NEAR(most_from_a_host(placement, Kind::broadcast, kMiB), 1, 0.01);
+      EXPECT_NEAR(most_from_a_host(placement, Kind::broadcast, 4 * kMiB), 1, 0.01);
     }
   }
 }

@@ -74,6 +74,7 @@ def run(size, body, *, backend="sennit", timeout=GROUP_TIMEOUT, env=None, dying=
             os.setpgid(0, 0)
             os.environ.update(env or {})
             signal.signal(signal.SIGINT, signal.default_int_handler)
+            torch.set_num_threads(1)  # remakes torch's pool now, before two threads race to
             try:
                 if backend is not False:
                     dist.init_process_group(backend, f"file://{folder}/store", timeout, size, rank)

@@ -16,7 +16,9 @@ EXCEPTIONS = {
 # were skipped for the reason given.
 PASSES = {3: None, 4: "world size of 4", 8: "small world size"}
 # A test may be skipped in every pass if it needs a GPU or torchvision, or torch has turned it off.
-EXCUSES = re.compile("(?i)cuda|nccl|accelerator|torchvision|flak|github.com/pytorch")
+EXCUSES = re.compile(
+    "(?i)cuda|nccl|accelerator|torchvision|flak|currently failing|github.com/pytorch"
+)
 
 
 @pytest.mark.timeout(900)
