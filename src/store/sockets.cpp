@@ -149,8 +149,9 @@ std::vector<Endpoint> endpoints_of(const Place& place, const Meeting& meeting) {
   if (tcp == nullptr) return {local_endpoint(meeting)};
   std::vector<Endpoint> endpoints;
   for (const HostAddress& address : resolve(tcp->host, meeting)) {
-    for (unsigned i = 0; i < tcp->ports; ++i)
+    for (std::uint16_t i = 0; i < tcp->ports; ++i) {
       endpoints.push_back(with_port(address, tcp->first_port + i));
+    }
   }
   return endpoints;
 }
