@@ -193,7 +193,8 @@ void alone() {
 
 // The two ranks pass for two hosts, which is the only way to run NCCL there.
 void nccl_on_one_gpu() {
-  const Ranks ranks{.gpus = {0, 0},
+  // The stand-in needs the ranks to be threads, and NCCL needs those to have a GPU each.
+  const Ranks ranks{.gpus = {0, is_real() ? 0 : 1},
                     .hosts = 2,
                     .environment = {{"NCCL_IB_DISABLE", "1"}, {"NCCL_NVLS_ENABLE", "0"}}};
   every_form(ranks, {0, 5, 30'011});
@@ -207,7 +208,10 @@ const Cases kOtherSizes{
     {.name = "device/four_ranks",
      .where = Runs::on_real_driver,
      .body = [] { every_form({{0, 0, 0, 0}}, {100'003}); }},
-    {.name = "nccl/one_gpu", .where = Runs::on_real_driver, .body = nccl_on_one_gpu},
+    {.name = "nccl/one_gpu",
+     .where = Runs::on_real_driver,
+     .options = "gpus=2",
+     .body = nccl_on_one_gpu},
 };
 
 }  // namespace
