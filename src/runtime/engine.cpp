@@ -14,8 +14,10 @@ namespace {
 // machine, so it stays awake until that is a few per cent of the wait.
 constexpr Duration kSpinTime = 20us;
 constexpr Duration kAwakeTime = 2ms;
-// A yield that finds nothing else to run takes under 1 us.
+// A yield that finds nothing else to run takes under 1 us. A rank that runs instead soon gives the
+// core back. Any other thread keeps it for a whole time slice, and is no reason to stop spinning.
 constexpr Duration kLoneYieldTime = 3us;
+constexpr Duration kLongestRankTurn = 200us;
 constexpr unsigned kSpinsPerClockReading = 64;
 
 // The progress thread shares its core with the user's computation, so it spins only for about as
@@ -29,11 +31,13 @@ constexpr int kNapsBeforeParking = 8;
 
 constexpr int kStepsToCatchUp = 1024;
 
-// Yields, and returns whether another thread took the core. That is not timed if it `is_expected`.
+// Yields, and returns whether another rank took the core. That is not timed if it `is_expected`.
 bool yield_finds_company(bool is_expected) {
   const Instant began = is_expected ? Instant() : Clock::now();
   sched_yield();
-  return is_expected || Clock::now() - began > kLoneYieldTime;
+  if (is_expected) return true;
+  const Duration time = Clock::now() - began;
+  return time > kLoneYieldTime && time < kLongestRankTurn;
 }
 
 }  // namespace

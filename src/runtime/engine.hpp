@@ -90,8 +90,8 @@ class Engine {
   [[nodiscard]] const Descriptor& doorbell() const { return poller_.doorbell(); }
   // Says that more ranks than cores share this machine, so that spinning would hold others up.
   void set_crowded() { crowded_ = true; }
-  // Also while the scheduler has put another thread on the waiter's core: after a wake-up that is
-  // often the very rank that it waits for.
+  // Also while the scheduler has put another rank on the waiter's core, as it often does after a
+  // wake-up.
   [[nodiscard]] bool is_crowded() const { return crowded_ || core_is_shared_; }
   // Lets other processes run, but keeps the lock.
   void yield_in_turn();
