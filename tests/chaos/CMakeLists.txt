@@ -1,6 +1,11 @@
 add_executable(chaos main.cpp plan.cpp play.cpp)
 target_link_libraries(chaos PRIVATE sennit_core test_support)
 set_target_properties(chaos PROPERTIES UNITY_BUILD ON)
+
 # Its groups time out after three seconds, in which all the processes must get enough turns to join.
-add_test(NAME chaos COMMAND chaos 1 24 $<IF:$<BOOL:${SENNIT_SANITIZE}>,4,12>)
+set(at_once 12)
+if(SENNIT_SANITIZE)
+  set(at_once 4)
+endif()
+add_test(NAME chaos COMMAND chaos 1 24 ${at_once})
 set_tests_properties(chaos PROPERTIES TIMEOUT 600 RUN_SERIAL ON)
