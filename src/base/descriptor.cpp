@@ -12,15 +12,15 @@ namespace {
 // Written only in a new child, while it has one thread.
 std::uint32_t generation = 0;
 
-struct Registry {
+struct OpenDescriptors {
   std::recursive_mutex mutex;
   std::vector<bool> open;
 };
 
-Registry& registry();
+OpenDescriptors& open_descriptors();
 
 void close_all_in_child() {
-  Registry& inherited = registry();
+  OpenDescriptors& inherited = open_descriptors();
   for (std::size_t number = 0; number < inherited.open.size(); ++number) {
     if (inherited.open[number]) ::close(static_cast<int>(number));
   }
@@ -30,12 +30,12 @@ void close_all_in_child() {
   ++generation;
 }
 
-Registry& registry() {
+OpenDescriptors& open_descriptors() {
   // Never destroyed: threads may still open and close descriptors during exit.
-  static Registry* const instance = [] {
-    pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
-                   close_all_in_child);
-    return new Registry;
+  static OpenDescriptors* const instance = [] {
+    pthread_atfork([] { open_descriptors().mutex.lock(); },
+                   [] { open_descriptors().mutex.unlock(); }, close_all_in_child);
+    return new OpenDescriptors;
   }();
   return *instance;
 }
@@ -44,12 +44,12 @@ Registry& registry() {
 
 std::uint32_t fork_generation() { return generation; }
 
-Descriptor::ForkGuard::ForkGuard() : lock_(registry().mutex) {}
+Descriptor::ForkGuard::ForkGuard() : lock_(open_descriptors().mutex) {}
 
 Descriptor::Descriptor(int number, const ForkGuard& /*guard*/)
     : number_(number), generation_(generation) {
   if (number < 0) return;
-  std::vector<bool>& open = registry().open;
+  std::vector<bool>& open = open_descriptors().open;
   const auto index = static_cast<std::size_t>(number);
   if (open.size() <= index) open.resize(index + 1);
   open[index] = true;
@@ -69,7 +69,7 @@ void Descriptor::close() noexcept {
   if (number < 0 || generation_ != generation) return;
   const int saved_errno = errno;
   const ForkGuard guard;
-  registry().open[static_cast<std::size_t>(number)] = false;
+  open_descriptors().open[static_cast<std::size_t>(number)] = false;
   ::close(number);
   errno = saved_errno;
 }

@@ -33,7 +33,7 @@ Typed read_as(const void* address) {
 }
 
 template <class Typed>
-void store(SocketAddress& address, const Typed& typed) {
+void write_as(SocketAddress& address, const Typed& typed) {
   std::memcpy(&address.storage, &typed, sizeof typed);
   address.size = sizeof typed;
 }
@@ -132,9 +132,9 @@ std::string Ip::text(std::uint16_t port) const {
 
 SocketAddress::SocketAddress(const Ip& ip, std::uint16_t port) {
   if (ip.is_v4()) {
-    store(*this, sockaddr_in{AF_INET, htons(port), read_as<in_addr>(&ip.bytes[kV4At]), {}});
+    write_as(*this, sockaddr_in{AF_INET, htons(port), read_as<in_addr>(&ip.bytes[kV4At]), {}});
   } else {
-    store(*this, sockaddr_in6{AF_INET6, htons(port), 0, read_as<in6_addr>(ip.bytes.data()), 0});
+    write_as(*this, sockaddr_in6{AF_INET6, htons(port), 0, read_as<in6_addr>(ip.bytes.data()), 0});
   }
 }
 
@@ -142,7 +142,7 @@ SocketAddress SocketAddress::abstract(std::string_view name) {
   sockaddr_un local{AF_UNIX, {}};
   const std::size_t length = name.copy(local.sun_path + 1, sizeof local.sun_path - 1);
   SocketAddress address;
-  store(address, local);
+  write_as(address, local);
   address.size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
   return address;
 }

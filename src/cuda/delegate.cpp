@@ -289,13 +289,11 @@ bool Delegate::has_caught_up() const {
 void Delegate::abort() {
   if (communicator_ == nullptr) return;
   // It waits for the GPU, which a broken link can hold up for good.
-  const auto job = std::make_shared<std::packaged_task<void()>>(
+  const std::future<void> ended = start_on_helper(
       [&gpu = gpu_, &nccl = nccl_, communicator = std::exchange(communicator_, nullptr)] {
         const Gpu::Current current(gpu);
         nccl.abort(communicator);
       });
-  const std::future<void> ended = job->get_future();
-  run_on_helper([job] { (*job)(); });
   ended.wait_for(tuning.abort_limit);
 }
 

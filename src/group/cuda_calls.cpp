@@ -133,7 +133,7 @@ class CudaMessage final : public Conducted, cuda::Partner {
   CudaMessage(Member& member, Kind kind, const Buffer& data, int rank, std::int64_t tag,
               const CallOptions& options)
       : Conducted(member, Lane::envelopes,
-                  Message::signature_of(member.roster, kind, data, rank, tag), data.device,
+                  PointToPoint::signature_of(member.roster, kind, data, rank, tag), data.device,
                   options),
         data_(data),
         is_send_(kind == Kind::send),

@@ -16,7 +16,7 @@ Member& usable(const std::shared_ptr<Member>& member) {
 
 // Each kind gets its own copy of the checks and of the short path, from which the compiler drops
 // what only other kinds need. Whatever leads off that path must be noinline, or all of the library
-// is drawn in, and linking takes a quarter of an hour.
+// is drawn in, and compiling takes a quarter of an hour.
 template <Kind kind>
 [[gnu::flatten]] Work collective(const std::shared_ptr<Member>& handle, const CallOptions& options,
                                  const ConstParts& input, const Parts& output, int root = 0,

@@ -90,7 +90,7 @@ Work Member::message(Kind kind, const Buffer& data, int rank, std::int64_t tag,
       return work;
     }
   }
-  return run<Message>(options, kind, data, rank, tag);
+  return run<PointToPoint>(options, kind, data, rank, tag);
 }
 
 template <class Type, class... Arguments>
@@ -143,15 +143,14 @@ void Member::submit(Operation& operation) {
 
 void Member::start(Operation& operation) {
   const bool is_numbered = is_sequence(operation.lane) && !is_body(operation);
-  Journal* journal = is_sequence(operation.lane) ? &journals[index_of(operation.lane)] : nullptr;
-  if (closed_ ||
-      (failure && dooms(operation.lane, journal != nullptr ? journal->finished() + 1 : 0)))
-      [[unlikely]] {
+  if (is_over(operation.lane)) [[unlikely]] {
     return finish(operation, refusal());
   }
   if (is_numbered) {
     Record& record = operation.record;
-    if (record.number == 0) record = journal->start(record.signature, record.shape);
+    if (record.number == 0) {
+      record = journals[index_of(operation.lane)].start(record.signature, record.shape);
+    }
     sequences_[index_of(operation.lane)].current = &operation;
   } else if (is_body(operation)) {
     sequences_[index_of(operation.lane)].held = true;
@@ -315,9 +314,6 @@ void Member::fail_and_throw(const std::exception_ptr& local_error) {
 
 // Ends every call that the failure covers, or all if the group is closed.
 void Member::end_calls() {
-  const auto is_over = [this](Lane lane) {
-    return closed_ || dooms(lane, is_sequence(lane) ? journals[index_of(lane)].finished() + 1 : 0);
-  };
   for (const Lane lane : {Lane::cpu, Lane::cuda, Lane::envelopes, Lane::bulk}) {
     if (is_over(lane)) mailbox.close(lane);
   }
@@ -340,22 +336,14 @@ void Member::end_calls() {
     }
   }
   if (!closed_ || !cuda_) return;
-  const auto release = std::make_shared<std::packaged_task<void()>>(
-      [last_use = std::move(cuda_)]() mutable { last_use.reset(); });
   cuda_release_began_ = Clock::now();
-  cuda_released_ = release->get_future();
-  run_on_helper([release] { (*release)(); });
+  cuda_released_ = start_on_helper([last_use = std::move(cuda_)]() mutable { last_use.reset(); });
 }
 
 void Member::refuse_inherited() const {
   throw Error(Cause::closed, concat("group ", in_quotes(roster.name),
                                     " belongs to the process that forked this one. A forked child "
                                     "can make groups of its own."));
-}
-
-std::uint64_t Member::calls() const {
-  const Engine::Turn turn(engine());
-  return journals[0].started() + journals[1].started();
 }
 
 void Member::set_timeout(std::chrono::milliseconds timeout) {

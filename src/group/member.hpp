@@ -45,8 +45,6 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   bool abandon(Operation& operation) const;
   [[nodiscard]] std::string describe_pending(const Operation& operation);
 
-  // How many collectives have started.
-  [[nodiscard]] std::uint64_t calls() const;
   void set_timeout(std::chrono::milliseconds timeout);
   // Pending calls get a few seconds from `since`, and more while they move. Returns when
   // they last did.
@@ -120,6 +118,7 @@ class Member final : public Subject, public std::enable_shared_from_this<Member>
   void run_callbacks(Operation& operation, Sequence* sequence);
   void run_late(const Operation::Callback& callback, const std::exception_ptr& error, Place& place);
   [[nodiscard, gnu::noinline]] std::exception_ptr refusal();
+  [[nodiscard]] bool is_over(Lane lane) const { return closed_ || dooms_next(lane); }
   void end_calls();
   Instant wind_down(Instant since);
   void leave();

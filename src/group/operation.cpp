@@ -79,8 +79,8 @@ void Collective::resume() {
   if (has_succeeded(task_)) member.finish(*this);
 }
 
-Signature Message::signature_of(const Roster& roster, Kind kind, const Buffer& data, int rank,
-                                std::int64_t tag) {
+Signature PointToPoint::signature_of(const Roster& roster, Kind kind, const Buffer& data, int rank,
+                                     std::int64_t tag) {
   return {.kind = kind,
           .dtype = data.dtype,
           .on_device = data.device != kHost,
@@ -89,23 +89,23 @@ Signature Message::signature_of(const Roster& roster, Kind kind, const Buffer& d
           .detail = static_cast<std::uint64_t>(tag)};
 }
 
-Message::Message(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
-                 const CallOptions& options)
+PointToPoint::PointToPoint(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
+                           const CallOptions& options)
     : Operation(member, Lane::envelopes, signature_of(member.roster, kind, data, rank, tag),
                 options),
       envelope_(transfers, data, rank, tag) {
   envelope = &envelope_;
 }
 
-bool Message::is_long() const { return envelope_.data.bytes() >= kLongCallBytes; }
+bool PointToPoint::is_long() const { return envelope_.data.bytes() >= kLongCallBytes; }
 
-void Message::start() {
+void PointToPoint::start() {
   Matcher& matcher = member.mailbox.matcher();
   record.signature.kind == Kind::send ? matcher.send(envelope_) : matcher.receive(envelope_);
   resume();
 }
 
-void Message::resume() {
+void PointToPoint::resume() {
   if (envelope_.misfit) [[unlikely]] {
     if (auto failure = find_misfit(member, *this)) return member.watch().fail(member, *failure);
   }
@@ -127,8 +127,7 @@ void Body::start() {
     });
     const Engine::Turn turn(owner->engine());
     // Calls behind it would otherwise take the numbers of those that it did not get to make.
-    const std::uint64_t next = owner->journals[index_of(lane)].finished() + 1;
-    if (thrown && !owner->dooms(lane, next)) owner->fail_because(thrown);
+    if (thrown && !owner->dooms_next(lane)) owner->fail_because(thrown);
     owner->finish(*this, thrown);
   });
 }

@@ -101,10 +101,10 @@ class Collective final : public Operation {
 };
 
 // A send or a receive.
-class Message final : public Operation {
+class PointToPoint final : public Operation {
  public:
-  Message(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
-          const CallOptions& options);
+  PointToPoint(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
+               const CallOptions& options);
 
   static Signature signature_of(const Roster& roster, Kind kind, const Buffer& data, int rank,
                                 std::int64_t tag);

@@ -57,8 +57,8 @@ class Link : public Source {
   virtual bool send(const Frame& frame, const std::byte* payload, const Parcel* holder) = 0;
 
   // Null until a frame has arrived. It stays, for pop() if it has a payload, or else for poll().
-  virtual const Front* peek() = 0;
-  virtual Frame pop() = 0;
+  virtual const Front* peek() { return nullptr; }
+  virtual Frame pop() { return {}; }
 
   // Whether all that was sent would arrive even if this process ended now.
   [[nodiscard]] virtual bool has_delivered() const { return true; }

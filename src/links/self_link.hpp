@@ -23,13 +23,6 @@ class SelfLink final : public Link {
     return true;
   }
 
-  const Front* peek() override { return nullptr; }
-  Frame pop() override { return {}; }
-  void flush() override {}
-  [[nodiscard]] bool has_backlog() const override { return false; }
-  void prepare_to_sleep() override {}
-  void stop_sleeping() override {}
-  void descriptor_is_ready() override {}
   // Only memory can run out, and the call that was sending then reports that it is stuck.
   void fail(const std::string& /*reason*/) override {}
   [[nodiscard]] std::string describe() const override { return "this process"; }

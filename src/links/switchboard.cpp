@@ -1,7 +1,5 @@
 #include "links/switchboard.hpp"
 
-#include <algorithm>
-
 #include "links/mailbox.hpp"
 #include "links/self_link.hpp"
 
@@ -55,10 +53,6 @@ void Switchboard::tidy() {
     return true;
   });
   std::erase_if(peers_, [](const auto& entry) { return entry.second.use_count() == 1; });
-}
-
-bool Switchboard::has_delivered_everything() const {
-  return std::ranges::all_of(links_, [](const auto& link) { return link->has_delivered(); });
 }
 
 std::uint32_t Switchboard::open(Mailbox& mailbox) {

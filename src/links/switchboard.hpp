@@ -36,7 +36,6 @@ class Switchboard {
   void detach(Link& link, std::string reason);
   // Frees what closed links and unused peers held. Not from within a step.
   void tidy();
-  [[nodiscard]] bool has_delivered_everything() const;
 
   // Returns the route by which frames name `mailbox`. Routes are not reused.
   std::uint32_t open(Mailbox& mailbox);

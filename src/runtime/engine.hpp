@@ -35,14 +35,14 @@ class Source {
   // Does a bounded amount of work, and returns whether there was any.
   virtual bool poll() = 0;
   // Makes sure that the other end will see what was sent. Called after Engine::flush_soon().
-  virtual void flush() = 0;
+  virtual void flush() {}
   // Whether it needs polling even if no call is pending.
-  [[nodiscard]] virtual bool has_backlog() const = 0;
+  [[nodiscard]] virtual bool has_backlog() const { return false; }
   // Arranges for its descriptor or the doorbell to wake the engine when there is work. The engine
   // polls once more before it sleeps.
-  virtual void prepare_to_sleep() = 0;
-  virtual void stop_sleeping() = 0;
-  virtual void descriptor_is_ready() = 0;
+  virtual void prepare_to_sleep() {}
+  virtual void stop_sleeping() {}
+  virtual void descriptor_is_ready() {}
   // poll() threw.
   virtual void fail(const std::string& reason) = 0;
 

@@ -122,6 +122,13 @@ std::thread start_thread(const char* name, std::function<void()> body) {
 
 void run_on_helper(std::function<void()> job) { per_process<Helpers>().run(std::move(job)); }
 
+std::future<void> start_on_helper(std::function<void()> job) {
+  const auto task = std::make_shared<std::packaged_task<void()>>(std::move(job));
+  std::future<void> ended = task->get_future();
+  run_on_helper([task] { (*task)(); });
+  return ended;
+}
+
 void dispose_on_helper(std::function<void()> job) { per_process<Disposer>().add(std::move(job)); }
 
 void wait_for_helpers(Duration limit) { per_process<Helpers>().wait(limit); }

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <thread>
 
 #include "base/clock.hpp"
@@ -20,6 +21,8 @@ std::thread start_thread(const char* name, std::function<void()> body);
 // Runs `job`, and then destroys it, on a helper thread. A job may block for as long as it likes,
 // since the pool grows whenever no helper is idle. Idle helpers soon end.
 void run_on_helper(std::function<void()> job);
+// The same, with a future that is ready once `job` has returned.
+std::future<void> start_on_helper(std::function<void()> job);
 // The same for a job that nothing waits for. Such jobs run one after another.
 void dispose_on_helper(std::function<void()> job);
 

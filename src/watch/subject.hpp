@@ -85,6 +85,10 @@ class Subject {
   [[nodiscard]] bool dooms(Lane lane, std::uint64_t number) const {
     return failure && (!is_sequence(lane) || number >= failure->first_failed[index_of(lane)]);
   }
+  // The same for the first call of a lane that has not finished.
+  [[nodiscard]] bool dooms_next(Lane lane) const {
+    return dooms(lane, is_sequence(lane) ? journals[index_of(lane)].finished() + 1 : 0);
+  }
   // The ranks that a call waits for directly.
   [[nodiscard]] std::vector<int> awaited(const Pending& call) const;
   // Those, and the ranks that it has yet to send to.

@@ -32,13 +32,6 @@ class CountingLink final : public Link {
     return true;
   }
   bool poll() override { return !peer().senders.empty() && peer().resume_sender(); }
-  const Front* peek() override { return nullptr; }
-  Frame pop() override { return {}; }
-  void flush() override {}
-  [[nodiscard]] bool has_backlog() const override { return false; }
-  void prepare_to_sleep() override {}
-  void stop_sleeping() override {}
-  void descriptor_is_ready() override {}
   void fail(const std::string& reason) override { throw Error(Cause::system, reason); }
   [[nodiscard]] std::string describe() const override { return "a counting link"; }
 

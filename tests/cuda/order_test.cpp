@@ -3,7 +3,6 @@
 
 #include "cuda/harness.hpp"
 #include "cuda/tuning.hpp"
-#include "group/member.hpp"
 
 namespace sennit::cuda {
 extern const char* const kPtx;
@@ -48,7 +47,7 @@ void calls_keep_their_order(Group& group, Device& device) {
   expect(device.holds(data, Ints{32, 16}), "a barrier comes after the calls before it");
   Work sum = group.all_reduce(data, Op::sum, device.later());
   group.barrier({.async = true}).wait();
-  expect(sum.done() && Member::of(group).calls() == 13);
+  expect(sum.done() && calls_started(group) == 13);
 }
 
 void callbacks_and_bodies_make_calls(Group& group, Device& device) {
@@ -141,7 +140,7 @@ void messages_need_only_their_two_ranks(Group& group, Device& device) {
   group.recv(small, 0, 1, device.now());
   group.recv(std::span(&on_host, 1), 0, 1);
   expect(device.holds(small, counting(small.count, 0)) && on_host == 0);
-  expect(device.holds(large, counting(large.count, 0)) && Member::of(group).calls() == 0);
+  expect(device.holds(large, counting(large.count, 0)) && calls_started(group) == 0);
 }
 
 void add_orders(std::vector<Case>& cases) {

@@ -6,7 +6,6 @@
 #include <latch>
 #include <thread>
 
-#include "group/member.hpp"
 #include "support/job.hpp"
 
 namespace sennit::test {
@@ -37,7 +36,7 @@ TEST(Work, CallsRunInTheOrderMadeWhoeverBlocks) {
     }
     group.barrier();
     EXPECT_EQ(value, std::int64_t{1} << 40);
-    EXPECT_EQ(Member::of(group).calls(), 41);
+    EXPECT_EQ(calls_started(group), 41);
   });
 }
 

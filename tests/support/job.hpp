@@ -48,6 +48,9 @@ struct Job {
   Environment environment{};
 };
 
+// How many collectives have started, CPU and CUDA.
+std::uint64_t calls_started(const Group& group);
+
 // The Error that `call` throws, if any.
 std::optional<Error> error_of(const std::function<void()>& call);
 

@@ -23,7 +23,6 @@ class TcpLink final : public Link {
   void flush() override { write_backlog(); }
   [[nodiscard]] bool has_backlog() const override;
   void prepare_to_sleep() override;
-  void stop_sleeping() override {}
   void descriptor_is_ready() override { readable_ = true; }
   void fail(const std::string& reason) override;
   [[nodiscard]] bool has_delivered() const override;
