@@ -18,22 +18,19 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${SENNIT_WERROR})
 
+# Only the kernels gain from -O3, which takes much longer to compile.
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
 # Contracting a multiply and an add would make results depend on the instruction set.
 add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off)
 # GCC takes the files of a unity build for headers, in which such types would be a risk.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-# At link time GCC 12 loses track of a std::string's capacity.
-add_link_options($<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
+# Clang warns of what libstdc++ 12 does within itself.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 if(SENNIT_SANITIZE)
   add_compile_options(-fsanitize=${SENNIT_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${SENNIT_SANITIZE})
-endif()
-
-# The path of a small call crosses four folders.
-if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
-  include(CheckIPOSupported)
-  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
 endif()
 
 find_package(Threads REQUIRED)
@@ -52,10 +49,12 @@ target_compile_features(sennit PUBLIC cxx_std_20)
 target_link_options(sennit PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(sennit PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 
-add_subdirectory(tools/bench)
-# Only the wheel uses it. Developers build it too, so that a change to the core cannot break it.
-if(SKBUILD OR (SENNIT_BUILD_TESTS AND NOT SENNIT_SANITIZE))
-  add_subdirectory(tools/doctor)
+if(NOT SENNIT_SANITIZE)
+  add_subdirectory(tools/bench)
+  # Only the wheel uses it. Developers build it too, so that a change to the core cannot break it.
+  if(SKBUILD OR SENNIT_BUILD_TESTS)
+    add_subdirectory(tools/doctor)
+  endif()
 endif()
 
 if(SENNIT_BUILD_TESTS)

@@ -1,9 +1,19 @@
 # Adds a folder's sources to the core. They are compiled as one unit, which takes a third of the
 # time, so the names in their unnamed namespaces must differ.
+#
+# In a release, the folders that a short call crosses are all one unit, so that it can be inlined
+# whole.
 function(sennit_add_sources)
   target_sources(sennit_core PRIVATE ${ARGN})
-  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
-  set_source_files_properties(${ARGN} TARGET_DIRECTORY sennit_core PROPERTIES UNITY_GROUP ${folder})
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME unit)
+  if(CMAKE_BUILD_TYPE STREQUAL Release)
+    if(unit MATCHES "^(base|reduce|runtime|links|collectives|group)$")
+      set(unit calls)
+    else()
+      set(unit others)
+    endif()
+  endif()
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY sennit_core PROPERTIES UNITY_GROUP ${unit})
 endfunction()
 set_target_properties(sennit_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 

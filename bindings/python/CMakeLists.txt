@@ -3,8 +3,6 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-# Little here would gain from optimising across files, and it would double the time of the build.
-set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 nanobind_add_module(_core NB_DOMAIN sennit NB_SUPPRESS_WARNINGS NOMINSIZE
                     arguments.cpp array.cpp calls.cpp interpreter.cpp module.cpp strided.cpp)
 target_link_libraries(_core PRIVATE sennit)

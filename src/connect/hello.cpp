@@ -5,32 +5,34 @@
 namespace sennit {
 namespace {
 
-char pattern_at(const Hello& hello, std::size_t offset) {
-  return static_cast<char>((hello.from + offset) * 0x9e3779b97f4a7c15 >> 56);
-}
+constexpr auto kPatternBytes = [] {
+  std::array<char, GreetingReader::kSize - sizeof(Hello)> bytes{};
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    bytes[i] = static_cast<char>(i * 0x9e3779b97f4a7c15 >> 56);
+  }
+  return bytes;
+}();
+constexpr std::string_view kPattern(kPatternBytes.data(), kPatternBytes.size());
 
 }  // namespace
 
 std::string greeting(const Hello& hello) {
   const auto raw = std::bit_cast<std::array<char, sizeof hello>>(hello);
-  std::string bytes(raw.begin(), raw.end());
-  while (bytes.size() < GreetingReader::kSize) bytes += pattern_at(hello, bytes.size());
-  return bytes;
+  return std::string(raw.begin(), raw.end()).append(kPattern);
 }
 
 bool GreetingReader::feed(std::string_view bytes) {
-  for (const char byte : bytes.substr(0, missing())) {  // NOLINT(*-anyofallof): it has effects
-    const std::size_t offset = count_++;
-    if (offset < sizeof(Hello)) {
-      if (offset < Hello::kMagic.size() && byte != Hello::kMagic[offset]) return false;
-      raw_[offset] = byte;
-      if (count_ == sizeof(Hello)) hello_ = std::bit_cast<Hello>(raw_);
-    } else if (hello_.version == kProtocolVersion &&
-               (byte != pattern_at(hello_, offset) || hello_.purpose > Purpose::data)) {
-      return false;
-    }
+  bytes = bytes.substr(0, missing());
+  for (; count_ < sizeof(Hello) && !bytes.empty(); bytes.remove_prefix(1)) {
+    if (count_ < Hello::kMagic.size() && bytes.front() != Hello::kMagic[count_]) return false;
+    raw_[count_++] = bytes.front();
+    if (count_ == sizeof(Hello)) hello_ = std::bit_cast<Hello>(raw_);
   }
-  return true;
+  if (bytes.empty()) return true;
+  const std::string_view expected = kPattern.substr(count_ - sizeof(Hello), bytes.size());
+  count_ += bytes.size();
+  return hello_.version != kProtocolVersion ||
+         (hello_.purpose <= Purpose::data && bytes == expected);
 }
 
 }  // namespace sennit

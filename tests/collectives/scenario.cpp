@@ -5,6 +5,10 @@
 #include "group/request.hpp"
 #include "support/reference.hpp"
 
+// Null without ThreadSanitizer.
+extern "C" [[gnu::weak]] void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" [[gnu::weak]] void AnnotateIgnoreWritesEnd(const char* file, int line);
+
 namespace sennit::test {
 namespace {
 
@@ -13,11 +17,32 @@ using Data = std::vector<std::byte>;
 constexpr std::size_t kGuard = 16;  // bytes before and after the parts
 constexpr std::byte kUnwritten{0xa5};
 
+// Runs `work` unseen by ThreadSanitizer. It is for the model, whose data no other thread can reach,
+// and which would otherwise take most of the time.
+template <class Function>
+auto privately(const Function& work) {
+  const bool is_watched = AnnotateIgnoreWritesBegin != nullptr;
+  if (is_watched) AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+  auto result = work();
+  if (is_watched) AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+  return result;
+}
+
 double factor_of(int rank) { return 0.5 + rank; }
+
+std::vector<Data> unwritten_like(const std::vector<Data>& parts) {
+  std::vector<Data> blank;
+  blank.reserve(parts.size());
+  for (const Data& part : parts) blank.emplace_back(part.size(), kUnwritten);
+  return blank;
+}
 
 // Parts that lie side by side, between guards.
 struct Memory {
   Memory(DType dtype, const std::vector<Data>& parts) : bytes(kGuard, kUnwritten) {
+    std::size_t size = 2 * kGuard;
+    for (const Data& part : parts) size += part.size();
+    bytes.reserve(size);
     for (const Data& part : parts) bytes.insert(bytes.end(), part.begin(), part.end());
     bytes.resize(bytes.size() + kGuard, kUnwritten);
     whole = {&bytes[kGuard], (bytes.size() - 2 * kGuard) / size_of(dtype), dtype};
@@ -27,12 +52,16 @@ struct Memory {
     }
   }
 
-  [[nodiscard]] bool equals(const Memory& other) const {
+  // Compares the parts as elements of `dtype`.
+  [[nodiscard]] bool holds(DType dtype, const std::vector<Data>& parts) const {
     const auto is_guard = [](const auto& first) {
       return std::count(first, first + kGuard, kUnwritten) == kGuard;
     };
+    const auto is_same = [dtype](Buffer own, const Data& part) {
+      return same_bits(dtype, bytes_of(own), part);
+    };
     return is_guard(bytes.begin()) && is_guard(bytes.rbegin()) &&
-           same_bits(whole.dtype, bytes_of(whole), bytes_of(other.whole));
+           std::ranges::equal(list, parts, is_same);
   }
 
   Data bytes;
@@ -113,13 +142,12 @@ bool Scenario::holds_on(Group& group) const {
   const auto own = static_cast<std::size_t>(group.rank());
   const bool is_root = group.rank() == root;
   const Model model(*this, group.rank(), group.size());
-  const std::vector<Data> inputs = model.inputs();
-  std::vector<Data> expected = model.outputs();
-  std::vector<Data> initial = is_in_place(kind) ? inputs : expected;
-  for (Data& part : initial) {
-    if (!is_in_place(kind)) std::ranges::fill(part, kUnwritten);
-  }
-  if (!is_root && (kind == Kind::reduce || kind == Kind::gather)) expected = initial;
+  const std::vector<Data> inputs = privately([&] { return model.inputs(); });
+  const std::vector<Data> results = privately([&] { return model.outputs(); });
+  const std::vector<Data> initial =
+      privately([&] { return is_in_place(kind) ? inputs : unwritten_like(results); });
+  const bool gets_nothing = !is_root && (kind == Kind::reduce || kind == Kind::gather);
+  const std::vector<Data>& expected = gets_nothing ? initial : results;
 
   const Memory input(dtype, inputs);
   const Memory output(dtype, initial);
@@ -134,14 +162,14 @@ bool Scenario::holds_on(Group& group) const {
     make_call(*this, group, from, input.list[own]).wait();
     std::vector<Data> after = inputs;
     after[own] = expected.front();
-    return input.equals({dtype, after});
+    return input.holds(dtype, after);
   }
   if (in_place && kind == Kind::all_to_all && !uneven) {
     make_call(*this, group, from, input.whole).wait();
-    return input.equals({dtype, expected});
+    return input.holds(dtype, expected);
   }
   make_call(*this, group, from, to).wait();
-  return output.equals({dtype, expected}) && input.bytes == Memory(dtype, inputs).bytes;
+  return output.holds(dtype, expected) && input.holds(DType::uint8, inputs);
 }
 
 std::string Scenario::text() const {

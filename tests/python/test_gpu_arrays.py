@@ -12,9 +12,9 @@ from ranks import ROOT, python, run_programs
 @pytest.fixture
 def driver(tmp_path):
     """The variables that make a process use it."""
-    folder = ROOT / "build/dev/tests/cuda/doubles"
+    folder = ROOT / "build/wheel/tests/cuda/doubles"
     if not (folder / "libcuda.so.1").exists():
-        pytest.skip("needs the test driver: build the preset dev")
+        pytest.skip("needs the test driver: run scripts/test")
     return {"LD_LIBRARY_PATH": str(folder), "XDG_CACHE_HOME": str(tmp_path)}
 
 

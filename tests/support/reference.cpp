@@ -263,14 +263,14 @@ Bytes random_elements(DType dtype, std::size_t count, std::uint64_t seed) {
     }
   }
   const std::size_t size = count * size_of(dtype);
-  Bytes bytes(size + sizeof keep);
+  Bytes bytes(size);
   std::uint64_t state = scramble(seed);
   for (std::size_t offset = 0; offset < size; offset += sizeof keep) {
     state += 0x9E37'79B9'7F4A'7C15;
     const std::uint64_t word = (scramble(state) & keep) + add;
-    std::memcpy(&bytes[offset], &word, sizeof word);
+    std::memcpy(&bytes[offset], &word, std::min(sizeof word, size - offset));
   }
-  return {bytes.begin(), bytes.begin() + static_cast<std::ptrdiff_t>(size)};  // exact, for ASan
+  return bytes;
 }
 
 bool same_bits(DType dtype, std::span<const std::byte> left, std::span<const std::byte> right) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "cuda/doubles/machine.hpp"
 #include "cuda/kernels.hpp"
@@ -197,7 +198,10 @@ TEST_GPU_API int cuModuleGetFunction(Kernel* kernel, Module module, const char* 
   const auto* known = std::ranges::find(kHostKernels, symbol, &HostKernel::symbol);
   const std::string heading = std::string(".entry ") + symbol + "(\n.param .align 8 .b8 " + symbol +
                               "_param_0[" + std::to_string(sizeof(KernelArguments)) + "]";
-  if (known == kHostKernels.end() || module->text.find(heading) == std::string::npos) {
+  const std::boyer_moore_horspool_searcher searcher(heading.begin(), heading.end());
+  const auto& text = module->text;
+  if (known == kHostKernels.end() ||
+      std::search(text.begin(), text.end(), searcher) == text.end()) {
     return kNotFound;
   }
   *kernel = machine().keep<OpaqueKernel>(module->gpu,
