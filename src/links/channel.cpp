@@ -259,9 +259,7 @@ bool Channel::consume(std::uint64_t label, ConstBytes payload, Parcel& holder) {
   if (message.slot != nullptr) {
     *message.slot = holder ? std::move(holder) : board_.arena().copy_of(payload);
   } else {
-    if (payload.data() != message.data) {
-      copy_bytes(message.data, payload.data(), payload.size(), message.past_cache);
-    }
+    if (payload.data() != message.data) copy_arrived(message.data, payload, message.past_cache);
     message.data += payload.size();
   }
   message.left -= payload.size();

@@ -13,6 +13,29 @@
 #endif
 
 namespace sennit {
+namespace {
+
+#ifdef __SSE2__
+// Copies line by line, asking for the source well ahead. `store` writes one aligned vector.
+template <class Store>
+void copy_lines(std::byte* to, const std::byte* from, std::size_t size, Store store) {
+  constexpr std::size_t kLine = 64;
+  constexpr std::size_t kPrefetchDistance = 1024;
+  std::size_t at = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % kLine);
+  copy_bytes(to, from, at);
+  for (; at + kLine <= size; at += kLine) {
+    __builtin_prefetch(from + std::min(at + kPrefetchDistance, size));
+#pragma GCC unroll 4
+    for (std::size_t part = 0; part < kLine; part += sizeof(__m128i)) {
+      store(reinterpret_cast<__m128i*>(to + at + part),
+            _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at + part)));
+    }
+  }
+  copy_bytes(to + at, from + at, size - at);
+}
+#endif
+
+}  // namespace
 
 bool outgrows_cache(std::size_t bytes) {
   // The input and other ranks share the cache. Some processors report the sum of several caches,
@@ -30,19 +53,16 @@ bool outgrows_cache(std::size_t bytes) {
 
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t size) {
 #ifdef __SSE2__
-  constexpr std::size_t kLine = 64;
-  constexpr std::size_t kPrefetchDistance = 1024;
-  std::size_t at = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % kLine);
-  copy_bytes(to, from, at);
-  for (; at + kLine <= size; at += kLine) {
-    __builtin_prefetch(from + std::min(at + kPrefetchDistance, size));
-    for (std::size_t part = at; part < at + kLine; part += sizeof(__m128i)) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + part),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + part)));
-    }
-  }
-  copy_bytes(to + at, from + at, size - at);
+  copy_lines(to, from, size, [](__m128i* place, __m128i part) { _mm_stream_si128(place, part); });
   _mm_sfence();  // these stores are not ordered by a later release
+#else
+  copy_bytes(to, from, size);
+#endif
+}
+
+void copy_prefetching(std::byte* to, const std::byte* from, std::size_t size) {
+#ifdef __SSE2__
+  copy_lines(to, from, size, [](__m128i* place, __m128i part) { _mm_store_si128(place, part); });
 #else
   copy_bytes(to, from, size);
 #endif
