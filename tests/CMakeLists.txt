@@ -9,6 +9,10 @@ function(sennit_add_test name)
   add_executable(test_${name} ${ARGN})
   target_link_libraries(test_${name} PRIVATE sennit_core test_support GTest::gmock
                                              GTest::gtest_main)
+  # Checks by calls take a quarter less to compile than inline ones.
+  if(SENNIT_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    target_compile_options(test_${name} PRIVATE --param=asan-instrumentation-with-call-threshold=0)
+  endif()
   set_target_properties(test_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT SENNIT_INTERFACES=lo)
