@@ -25,8 +25,6 @@ string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off)
 # GCC takes the files of a unity build for headers, in which such types would be a risk.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-# Clang warns of what libstdc++ 12 does within itself.
-add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 if(SENNIT_SANITIZE)
   add_compile_options(-fsanitize=${SENNIT_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
@@ -59,7 +57,11 @@ endif()
 
 if(SENNIT_BUILD_TESTS)
   enable_testing()
-  add_subdirectory(tests)
+  if(SKBUILD)
+    add_subdirectory(tests EXCLUDE_FROM_ALL)  # pip need not wait for the target tests/all
+  else()
+    add_subdirectory(tests)
+  endif()
 endif()
 
 # The wheel's native part. The torch adapter goes in as source, with the headers that it needs.

@@ -2,7 +2,7 @@
 # time, so the names in their unnamed namespaces must differ.
 #
 # In a release, the folders that a short call crosses are all one unit, so that it can be inlined
-# whole.
+# whole, and the rest are another. So those names must differ between folders too.
 function(sennit_add_sources)
   target_sources(sennit_core PRIVATE ${ARGN})
   cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME unit)

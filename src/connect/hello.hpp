@@ -11,7 +11,8 @@
 
 namespace sennit {
 
-// Raise it with any change to frames, rings, notices, signatures or the choice of algorithms.
+// Raise it with any change to the greeting, frames, rings, notices, signatures or the choice of
+// algorithms.
 inline constexpr std::uint32_t kProtocolVersion = 1;
 
 enum class Purpose : std::uint32_t { watch, data };

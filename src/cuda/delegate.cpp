@@ -289,11 +289,11 @@ bool Delegate::has_caught_up() const {
 void Delegate::abort() {
   if (communicator_ == nullptr) return;
   // It waits for the GPU, which a broken link can hold up for good.
-  const std::future<void> ended = start_on_helper(
+  const std::future<void> ended = start_on_helper(std::packaged_task<void()>(
       [&gpu = gpu_, &nccl = nccl_, communicator = std::exchange(communicator_, nullptr)] {
         const Gpu::Current current(gpu);
         nccl.abort(communicator);
-      });
+      }));
   ended.wait_for(tuning.abort_limit);
 }
 

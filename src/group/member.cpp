@@ -337,7 +337,8 @@ void Member::end_calls() {
   }
   if (!closed_ || !cuda_) return;
   cuda_release_began_ = Clock::now();
-  cuda_released_ = start_on_helper([last_use = std::move(cuda_)]() mutable { last_use.reset(); });
+  cuda_released_ = start_on_helper(
+      std::packaged_task<void()>([last_use = std::move(cuda_)]() mutable { last_use.reset(); }));
 }
 
 void Member::refuse_inherited() const {

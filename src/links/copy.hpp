@@ -33,8 +33,9 @@ inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size, b
 // a fifth less with it than with memcpy.
 [[gnu::noinline]] void copy_prefetching(std::byte* to, const std::byte* from, std::size_t size);
 
-// Copies a frame's payload to where the user wants it.
-inline void copy_arrived(std::byte* to, ConstBytes payload, bool past_cache = false) {
+// Copies a frame's payload to where the user wants it. A large one is seldom anywhere but in a
+// peer's block, since sockets read those straight to their place.
+inline void copy_arrived(std::byte* to, ConstBytes payload, bool past_cache) {
   constexpr std::size_t kSmallestPrefetched = 32 << 10;  // below it, no gain was measured
   if (past_cache || payload.size() < kSmallestPrefetched) {
     return copy_bytes(to, payload.data(), payload.size(), past_cache);

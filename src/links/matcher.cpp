@@ -150,7 +150,7 @@ void Matcher::match(Envelope& envelope, const Arrival& arrival, ConstBytes paylo
                   .transfers = &transfers,
                   .past_cache = outgrows_cache(bytes)});
   } else {
-    copy_arrived(envelope.data.data, payload);
+    copy_bytes(envelope.data.data, payload.data(), payload.size());
     envelopes.release(payload.size());
   }
   transfers.finish_one(transfers.receiving);

@@ -122,7 +122,7 @@ std::thread start_thread(const char* name, std::function<void()> body) {
 
 void run_on_helper(std::function<void()> job) { per_process<Helpers>().run(std::move(job)); }
 
-std::future<void> start_on_helper(std::function<void()> job) {
+std::future<void> start_on_helper(std::packaged_task<void()> job) {
   const auto task = std::make_shared<std::packaged_task<void()>>(std::move(job));
   std::future<void> ended = task->get_future();
   run_on_helper([task] { (*task)(); });

@@ -22,7 +22,7 @@ std::thread start_thread(const char* name, std::function<void()> body);
 // since the pool grows whenever no helper is idle. Idle helpers soon end.
 void run_on_helper(std::function<void()> job);
 // The same, with a future that is ready once `job` has returned.
-std::future<void> start_on_helper(std::function<void()> job);
+std::future<void> start_on_helper(std::packaged_task<void()> job);
 // The same for a job that nothing waits for. Such jobs run one after another.
 void dispose_on_helper(std::function<void()> job);
 
