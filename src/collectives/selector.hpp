@@ -2,7 +2,7 @@
 //
 // A choice depends only on the call's signature and the group's placement, so all ranks make the
 // same one. Changing any of them changes the protocol's version. Unless a comment says otherwise,
-// they were measured with `sennit bench`, on the machine that docs/performance.md describes.
+// they were measured with `sennit bench`, on the Zen 4 that docs/performance.md describes.
 #pragma once
 
 #include <algorithm>
