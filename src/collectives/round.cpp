@@ -82,7 +82,7 @@ bool try_round(Mailbox& mailbox, const Layout& layout, std::uint64_t hash, const
   for (int from = 0; from < layout.size(); ++from) {
     if (!sends_here(from)) continue;
     const Bytes place = round.output[from];
-    if (!round.reducer) copy_bytes(place.data(), term(from).data, place.size());
+    if (!round.reducer) copy_arrived(place.data(), term(from).data, place.size());
     channel(from).pop_awaited();
   }
   return true;

@@ -245,6 +245,14 @@ void Channel::deliver(const Frame& frame, const std::byte* payload, Parcel& hold
   arrivals_.push({frame.label, holder ? std::move(holder) : board_.arena().copy_of(bytes)});
 }
 
+void Channel::copy_out(const Incoming& message, ConstBytes payload, const Parcel& holder) {
+  // Several readers that each claimed a block's lines would take them from each other.
+  if (message.past_cache || (holder && holder.block().is_shared)) {
+    return copy_bytes(message.data, payload.data(), payload.size(), message.past_cache);
+  }
+  copy_arrived(message.data, payload.data(), payload.size());
+}
+
 // Gives a frame to the first receive. If it does not fit, both stay where they are for good.
 bool Channel::consume(std::uint64_t label, ConstBytes payload, Parcel& holder) {
   Incoming& message = incoming_.front();
@@ -259,7 +267,7 @@ bool Channel::consume(std::uint64_t label, ConstBytes payload, Parcel& holder) {
   if (message.slot != nullptr) {
     *message.slot = holder ? std::move(holder) : board_.arena().copy_of(payload);
   } else {
-    if (payload.data() != message.data) copy_arrived(message.data, payload, message.past_cache);
+    if (payload.data() != message.data) copy_out(message, payload, holder);
     message.data += payload.size();
   }
   message.left -= payload.size();

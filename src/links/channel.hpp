@@ -101,6 +101,7 @@ class Channel {
   bool transmit(FrameKind kind, std::uint64_t label, ConstBytes payload, const Parcel* holder);
   void wait_for_turn();
   [[nodiscard]] static bool fits(const Incoming& message, std::uint64_t label, std::size_t length);
+  static void copy_out(const Incoming& message, ConstBytes payload, const Parcel& holder);
   bool consume(std::uint64_t label, ConstBytes payload, Parcel& holder);
   void account_for(std::int64_t cost);
   [[nodiscard]] std::int64_t window() const;

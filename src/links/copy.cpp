@@ -8,28 +8,33 @@
 
 #include "base/clock.hpp"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
+#ifdef __x86_64__
+#include <immintrin.h>
 #endif
 
 namespace sennit {
 namespace {
 
-#ifdef __SSE2__
-// Copies line by line, asking for the source well ahead. `store` writes one aligned vector.
-template <class Store>
-void copy_lines(std::byte* to, const std::byte* from, std::size_t size, Store store) {
-  constexpr std::size_t kLine = 64;
-  constexpr std::size_t kPrefetchDistance = 1024;
-  std::size_t at = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % kLine);
-  copy_bytes(to, from, at);
+#ifdef __x86_64__
+constexpr std::size_t kLine = 64;
+constexpr std::size_t kPrefetchDistance = 1024;
+
+// Asks well ahead for both ranges: the destination to own, and the source to own or to share. The
+// same loop with 16-byte vectors gains far less.
+template <bool kClaimsSource>
+[[gnu::target("avx2,prfchw")]] void copy_prefetching(std::byte* to, const std::byte* from,
+                                                     std::size_t size) {
+  std::size_t at = 0;
   for (; at + kLine <= size; at += kLine) {
-    __builtin_prefetch(from + std::min(at + kPrefetchDistance, size));
-#pragma GCC unroll 4
-    for (std::size_t part = 0; part < kLine; part += sizeof(__m128i)) {
-      store(reinterpret_cast<__m128i*>(to + at + part),
-            _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at + part)));
-    }
+    const std::size_t ahead = std::min(at + kPrefetchDistance, size - 1);
+    __builtin_prefetch(from + ahead, kClaimsSource ? 1 : 0);
+    __builtin_prefetch(to + ahead, 1);
+    const auto* source = reinterpret_cast<const __m256i*>(from + at);
+    const __m256i low = _mm256_loadu_si256(source);
+    const __m256i high = _mm256_loadu_si256(source + 1);
+    auto* place = reinterpret_cast<__m256i*>(to + at);
+    _mm256_storeu_si256(place, low);
+    _mm256_storeu_si256(place + 1, high);
   }
   copy_bytes(to + at, from + at, size - at);
 }
@@ -52,20 +57,39 @@ bool outgrows_cache(std::size_t bytes) {
 }
 
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t size) {
-#ifdef __SSE2__
-  copy_lines(to, from, size, [](__m128i* place, __m128i part) { _mm_stream_si128(place, part); });
+#ifdef __x86_64__
+  std::size_t at = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % kLine);
+  copy_bytes(to, from, at);
+  for (; at + kLine <= size; at += kLine) {
+    __builtin_prefetch(from + std::min(at + kPrefetchDistance, size));
+#pragma GCC unroll 4
+    for (std::size_t part = 0; part < kLine; part += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + at + part),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at + part)));
+    }
+  }
+  copy_bytes(to + at, from + at, size - at);
   _mm_sfence();  // these stores are not ordered by a later release
 #else
   copy_bytes(to, from, size);
 #endif
 }
 
-void copy_prefetching(std::byte* to, const std::byte* from, std::size_t size) {
-#ifdef __SSE2__
-  copy_lines(to, from, size, [](__m128i* place, __m128i part) { _mm_store_si128(place, part); });
-#else
-  copy_bytes(to, from, size);
+void copy_within_cache(std::byte* to, const std::byte* from, std::size_t size) {
+#ifdef __x86_64__
+  // A Skylake's calls are quicker with the loop. A Zen 5's take a tenth longer than with memcpy.
+  if (__builtin_cpu_is("intel") && __builtin_cpu_supports("avx2")) {
+    return copy_prefetching<false>(to, from, size);
+  }
 #endif
+  copy_bytes(to, from, size);
+}
+
+void copy_claiming(std::byte* to, const std::byte* from, std::size_t size) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return copy_prefetching<true>(to, from, size);
+#endif
+  copy_bytes(to, from, size);
 }
 
 void BlockWriter::sample(std::byte* to, ConstBytes from) {

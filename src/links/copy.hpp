@@ -25,22 +25,25 @@ bool outgrows_cache(std::size_t bytes);
 // For a part of such an output. It writes to memory without first reading what it overwrites.
 void copy_past_cache(std::byte* to, const std::byte* from, std::size_t size);
 
+// For an output that stays in cache, in the way that is best on this processor.
+[[gnu::noinline]] void copy_within_cache(std::byte* to, const std::byte* from, std::size_t size);
+
+// For a source that another core has written and no other reads. It takes the source's lines out
+// of that core's cache, so that answering in the same block need not fetch them again.
+[[gnu::noinline]] void copy_claiming(std::byte* to, const std::byte* from, std::size_t size);
+
+// Those two prefetch 1 KiB ahead, so they need a few times that much to gain.
+inline constexpr std::size_t kSmallestPrefetched = 4 << 10;
+
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size, bool past_cache) {
-  past_cache ? copy_past_cache(to, from, size) : copy_bytes(to, from, size);
+  if (past_cache) return copy_past_cache(to, from, size);
+  size < kSmallestPrefetched ? copy_bytes(to, from, size) : copy_within_cache(to, from, size);
 }
 
-// For a source that lies in another core's cache. On a Skylake, a transfer of 4 MiB takes up to
-// a fifth less with it than with memcpy.
-[[gnu::noinline]] void copy_prefetching(std::byte* to, const std::byte* from, std::size_t size);
-
-// Copies a frame's payload to where the user wants it. A large one is seldom anywhere but in a
-// peer's block, since sockets read those straight to their place.
-inline void copy_arrived(std::byte* to, ConstBytes payload, bool past_cache) {
-  constexpr std::size_t kSmallestPrefetched = 32 << 10;  // below it, no gain was measured
-  if (past_cache || payload.size() < kSmallestPrefetched) {
-    return copy_bytes(to, payload.data(), payload.size(), past_cache);
-  }
-  copy_prefetching(to, payload.data(), payload.size());
+// Copies out the payload of a frame that was sent to this rank alone. A large one is seldom
+// anywhere but in a peer's block, since sockets read those straight to their place.
+inline void copy_arrived(std::byte* to, const std::byte* from, std::size_t size) {
+  size < kSmallestPrefetched ? copy_bytes(to, from, size) : copy_claiming(to, from, size);
 }
 
 // Fills blocks that other processes read. If their cores share a cache with this one, plain stores
@@ -50,7 +53,7 @@ inline void copy_arrived(std::byte* to, ConstBytes payload, bool past_cache) {
 class BlockWriter {
  public:
   void copy(std::byte* to, ConstBytes from) {
-    if (from.size() < kSmallestTimed) return copy_bytes(to, from.data(), from.size());
+    if (from.size() < kSmallestTimed) return copy_bytes(to, from.data(), from.size(), false);
     if (++copies_ % kCopiesPerSample == 0) return sample(to, from);
     copy_bytes(to, from.data(), from.size(), past_cache_);
   }

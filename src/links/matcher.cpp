@@ -79,7 +79,7 @@ bool Matcher::try_receive(const Buffer& data, int rank, std::int64_t tag) {
   Channel& channel = mailbox_.channel(rank, Lane::envelopes);
   const auto payload = channel.await_briefly(FrameKind::message, label_of(data.dtype, tag), bytes);
   if (!payload) return false;
-  copy_bytes(data.data, *payload, bytes);
+  copy_arrived(data.data, *payload, bytes);
   channel.pop_awaited();
   return true;
 }
@@ -150,7 +150,7 @@ void Matcher::match(Envelope& envelope, const Arrival& arrival, ConstBytes paylo
                   .transfers = &transfers,
                   .past_cache = outgrows_cache(bytes)});
   } else {
-    copy_bytes(envelope.data.data, payload.data(), payload.size());
+    copy_arrived(envelope.data.data, payload.data(), payload.size());
     envelopes.release(payload.size());
   }
   transfers.finish_one(transfers.receiving);

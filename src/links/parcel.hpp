@@ -17,6 +17,7 @@ struct Block {
   std::uint64_t place = 0;  // the lender's name for it
   std::uint32_t references = 0;
   std::uint32_t size = 0;
+  bool is_shared = false;  // borrowed, and others may read it too, so it must not be written
   Block* next_spare = nullptr;
 };
 

@@ -14,7 +14,7 @@ TEST(Copy, WritesExactlyItsRangeAtEveryAlignment) {
   std::array<std::byte, 400> from{};
   std::ranges::generate(from,
                         [next = 0]() mutable { return static_cast<std::byte>(next++ % 255 + 1); });
-  for (const auto copy : {&copy_past_cache, &copy_prefetching, kCopyPlainly}) {
+  for (const auto copy : {&copy_past_cache, &copy_within_cache, &copy_claiming, kCopyPlainly}) {
     for (std::size_t start = 0; start < 65; ++start) {
       for (std::size_t size = 0; size < 260; ++size) {
         std::array<std::byte, 400> to{};

@@ -26,9 +26,8 @@ constexpr std::size_t kReturnsPerRecord = 4;
 constexpr std::uint32_t kCellsPerAnnouncement = 64;
 
 constexpr std::size_t kMostSlabs = 1 << 20;
-// A borrowed block's place is its loan's number, with these flags.
-constexpr std::uint64_t kWritable = std::uint64_t{1} << 32;
-constexpr std::uint64_t kAlreadyReturned = std::uint64_t{1} << 33;
+// A borrowed block's place is its loan's number, or this.
+constexpr std::uint64_t kAlreadyReturned = std::uint64_t{1} << 32;
 
 RingMemory& ring_in(const Mapping& mapping) {
   return *reinterpret_cast<RingMemory*>(mapping.get());
@@ -130,7 +129,7 @@ bool ShmLink::send_loan(const Frame& frame, const std::byte* payload, const Parc
   const bool is_sole_holder = holder != nullptr && holder->block().references == 1;
   Loan loan{};
   Carriage carriage = Carriage::returned;
-  if (is_sole_holder && holder->is_from(*this) && (holder->block().place & kWritable) != 0) {
+  if (is_sole_holder && holder->is_from(*this) && !holder->block().is_shared) {
     loan.number =
         static_cast<std::uint32_t>(std::exchange(holder->block().place, kAlreadyReturned));
   } else if (holder != nullptr && holder->is_from(arena)) {
@@ -180,14 +179,16 @@ void ShmLink::publish(std::uint32_t cells) {
 }
 
 void ShmLink::take_back(Block& block) noexcept {
-  InHand leaving{block.data, static_cast<std::uint32_t>(block.place), block.size};
-  if ((block.place & kWritable) != 0) {
-    for (InHand& kept : in_hand_) std::swap(kept, leaving);
-  }
-  if (block.place != kAlreadyReturned && leaving.size > 0) {
-    returns_.push_back(leaving.number);
-    returned_bytes_ += leaving.size;
-    if (owes_returns()) board().engine().flush_soon(*this);
+  if (block.place != kAlreadyReturned) {
+    InHand leaving{block.data, static_cast<std::uint32_t>(block.place), block.size};
+    if (!block.is_shared) {
+      for (InHand& kept : in_hand_) std::swap(kept, leaving);
+    }
+    if (leaving.size > 0) {
+      returns_.push_back(leaving.number);
+      returned_bytes_ += leaving.size;
+      if (owes_returns()) board().engine().flush_soon(*this);
+    }
   }
   block.next_spare = std::exchange(spare_block_, &block);
   --borrowed_;
@@ -273,7 +274,7 @@ const Link::Front* ShmLink::open_loan(const std::byte* record) try {
   const std::size_t length = front_.frame.length;
   front_parcel_ = carriage == Carriage::returned
                       ? end_loan(loan.number)
-                      : borrow(loan, length, carriage == Carriage::given);
+                      : borrow(loan, length, carriage != Carriage::given);
   if (front_parcel_.block().size < length) throw_malformed("more than a block holds");
   front_parcel_.resize(length);
   front_.payload = front_parcel_.data();
@@ -299,7 +300,7 @@ Parcel ShmLink::end_loan(std::uint32_t number) {
   return std::move(lent_[number]);
 }
 
-Parcel ShmLink::borrow(const Loan& loan, std::size_t length, bool is_writable) {
+Parcel ShmLink::borrow(const Loan& loan, std::size_t length, bool is_shared) {
   const std::size_t size = Arena::block_size_for(length);
   const std::size_t slab = loan.place / Arena::kSlabSize;
   const std::size_t offset = loan.place % Arena::kSlabSize;
@@ -317,8 +318,9 @@ Parcel ShmLink::borrow(const Loan& loan, std::size_t length, bool is_writable) {
                                          : blocks_.emplace_back();
   block = {.data = their_slabs_[slab].get() + offset,
            .lender = this,
-           .place = loan.number | (is_writable ? kWritable : 0),
-           .size = static_cast<std::uint32_t>(size)};
+           .place = loan.number,
+           .size = static_cast<std::uint32_t>(size),
+           .is_shared = is_shared};
   ++borrowed_;
   return {block, length};
 }

@@ -71,7 +71,7 @@ class ShmLink final : public Link, Lender {
   bool send_returns();
   [[nodiscard]] bool owes_returns() const;
   [[gnu::noinline]] const Front* open_loan(const std::byte* record);
-  Parcel borrow(const Loan& loan, std::size_t length, bool is_writable);
+  Parcel borrow(const Loan& loan, std::size_t length, bool is_shared);
   Parcel end_loan(std::uint32_t number);
 
   Mapping own_ring_;
