@@ -18,7 +18,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${SENNIT_WERROR})
 
-# Only the kernels gain from -O3, which takes much longer to compile.
+# -O3 takes much longer to compile, so only the kernels get it.
 string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 # Contracting a multiply and an add would make results depend on the instruction set.

@@ -42,8 +42,10 @@ void Merger::locate_terms() {
 // rank: this core has just pulled those cache lines in, and nobody else reads them.
 Parcel Merger::room_for(std::span<const int> to) {
   for (std::size_t i = 0; i < parcels_.size() && to.size() == 1; ++i) {
-    if (holders_[merge_->operands[i].child] == to[0] && parcels_[i].size() == input_.size()) {
-      return std::move(parcels_[i]);
+    Parcel& operand = parcels_[i];
+    if (holders_[merge_->operands[i].child] == to[0] && operand &&
+        operand.size() == input_.size() && !operand.block().is_shared) {
+      return std::move(operand);
     }
   }
   return call_.arena().lease(input_.size());

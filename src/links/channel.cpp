@@ -247,7 +247,7 @@ void Channel::deliver(const Frame& frame, const std::byte* payload, Parcel& hold
 
 void Channel::copy_out(const Incoming& message, ConstBytes payload, const Parcel& holder) {
   // Several readers that each claimed a block's lines would take them from each other.
-  if (message.past_cache || (holder && holder.block().is_shared)) {
+  if (message.past_cache || !holder || holder.block().is_shared) {
     return copy_bytes(message.data, payload.data(), payload.size(), message.past_cache);
   }
   copy_arrived(message.data, payload.data(), payload.size());

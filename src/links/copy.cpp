@@ -20,7 +20,8 @@ constexpr std::size_t kLine = 64;
 constexpr std::size_t kPrefetchDistance = 1024;
 
 // Asks well ahead for both ranges: the destination to own, and the source to own or to share. The
-// same loop with 16-byte vectors gains far less.
+// same loop with 16-byte vectors gains far less. Processors that have AVX2 and lack prefetchw skip
+// it.
 template <bool kClaimsSource>
 [[gnu::target("avx2,prfchw")]] void copy_prefetching(std::byte* to, const std::byte* from,
                                                      std::size_t size) {

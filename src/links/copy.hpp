@@ -1,4 +1,4 @@
-// Copying bytes: the smallest sizes without a call, and the largest without filling the cache.
+// Copying bytes, in the way that suits their number and the cache in which they lie.
 #pragma once
 
 #include <array>
@@ -28,11 +28,11 @@ void copy_past_cache(std::byte* to, const std::byte* from, std::size_t size);
 // For an output that stays in cache, in the way that is best on this processor.
 [[gnu::noinline]] void copy_within_cache(std::byte* to, const std::byte* from, std::size_t size);
 
-// For a source that another core has written and no other reads. It takes the source's lines out
-// of that core's cache, so that answering in the same block need not fetch them again.
+// For a source that another core has written and no other reads. Where it can, it asks to own the
+// source's lines, so that answering in the same block need not go to that core again.
 [[gnu::noinline]] void copy_claiming(std::byte* to, const std::byte* from, std::size_t size);
 
-// Those two prefetch 1 KiB ahead, so they need a few times that much to gain.
+// Those two prefetch 1 KiB ahead. On a Zen 5, calls of this size take as long as with memcpy.
 inline constexpr std::size_t kSmallestPrefetched = 4 << 10;
 
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size, bool past_cache) {
@@ -40,8 +40,8 @@ inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size, b
   size < kSmallestPrefetched ? copy_bytes(to, from, size) : copy_within_cache(to, from, size);
 }
 
-// Copies out the payload of a frame that was sent to this rank alone. A large one is seldom
-// anywhere but in a peer's block, since sockets read those straight to their place.
+// Copies out the payload of a frame that was sent to this rank alone. One that came by a socket is
+// in this core's cache already, and loses about 1% of its call's time by being claimed.
 inline void copy_arrived(std::byte* to, const std::byte* from, std::size_t size) {
   size < kSmallestPrefetched ? copy_bytes(to, from, size) : copy_claiming(to, from, size);
 }

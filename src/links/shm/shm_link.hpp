@@ -31,9 +31,9 @@ struct PeerMemory {
 // Frames cross in a ring each way. A small payload travels in the ring. A larger one stays in a
 // block of the sender's arena, which the receiver borrows and uses in place.
 //
-// Reading a block brings its cache lines to the reader's core, which can then write them at no
-// cost. So a side sends its next payload back in the block that it read last. When data flows both
-// ways, that halves the traffic between the cores.
+// Reading a block brings its cache lines to the reader's core, which can then write them without
+// fetching them. So a side sends its next payload back in the block that it read last. When data
+// flows both ways, that halves the traffic between the cores.
 class ShmLink final : public Link, Lender {
  public:
   // The socket carries nothing more; its closing says that the peer has gone.
