@@ -42,6 +42,16 @@ SENNIT_ELEMENT void store(Stored stored, std::byte* out, std::byte* copy, std::s
   if (copy != nullptr) __builtin_memcpy(copy + (index * sizeof stored), &stored, sizeof stored);
 }
 
+// A loop that converts is long, so the processor starts too few of its loads early to hide the wait
+// for a peer's cache lines. Asking for the outputs as well gains nothing.
+template <class Format, class... Operands>
+SENNIT_ELEMENT void prefetch_beyond(std::size_t index, std::size_t scalars, Operands... operands) {
+  constexpr std::size_t kDistance = 1024;
+  constexpr std::size_t kSize = sizeof(typename Format::Stored);
+  const std::size_t ahead = (index * kSize) + kDistance;
+  if (ahead < scalars * kSize) (__builtin_prefetch(operands + ahead), ...);
+}
+
 #if defined(__F16C__) && defined(__AVX2__)
 
 template <class Format>
@@ -59,6 +69,7 @@ SENNIT_ELEMENT std::size_t map_float16(std::size_t scalars, std::byte* out, std:
                                        Value value, Operands... operands) {
   const std::size_t vectors = scalars / vector::kFloats;
   for (std::size_t i = 0; i < vectors; ++i) {
+    prefetch_beyond<In>(i * vector::kFloats, scalars, operands...);
     const Floats values = value(load_floats<In>(operands, i)...);
     if constexpr (std::is_same_v<Out, Float16>) {
       store(vector::round_float16(values), out, copy, i);
@@ -77,6 +88,7 @@ SENNIT_ELEMENT std::size_t map_bfloat16(std::size_t scalars, std::byte* out, std
                                         Value value, Operands... operands) {
   const std::size_t vectors = scalars / (2 * vector::kFloats);
   for (std::size_t i = 0; i < vectors; ++i) {
+    prefetch_beyond<BFloat16>(i * 2 * vector::kFloats, scalars, operands...);
     const Floats even = value(vector::even_bfloat16(load<Plain<Words>>(operands, i))...);
     const Floats odd = value(vector::odd_bfloat16(load<Plain<Words>>(operands, i))...);
     store(vector::round_bfloat16(even, odd), out, copy, i);
