@@ -43,8 +43,8 @@ void Merger::locate_terms() {
 Parcel Merger::room_for(std::span<const int> to) {
   for (std::size_t i = 0; i < parcels_.size() && to.size() == 1; ++i) {
     Parcel& operand = parcels_[i];
-    if (holders_[merge_->operands[i].child] == to[0] && operand &&
-        operand.size() == input_.size() && !operand.block().is_shared) {
+    if (holders_[merge_->operands[i].child] == to[0] && operand.is_writable() &&
+        operand.size() == input_.size()) {
       return std::move(operand);
     }
   }

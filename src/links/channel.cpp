@@ -246,7 +246,8 @@ void Channel::deliver(const Frame& frame, const std::byte* payload, Parcel& hold
 }
 
 void Channel::copy_out(const Incoming& message, ConstBytes payload, const Parcel& holder) {
-  // Several readers that each claimed a block's lines would take them from each other.
+  // Several readers that each claimed a block's lines would take them from each other. A large
+  // payload with no holder lies in a socket's read buffer, whose lines this core owns already.
   if (message.past_cache || !holder || holder.block().is_shared) {
     return copy_bytes(message.data, payload.data(), payload.size(), message.past_cache);
   }

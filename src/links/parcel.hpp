@@ -57,6 +57,10 @@ class Parcel {
   [[nodiscard]] bool is_from(const Lender& lender) const {
     return block_ != nullptr && block_->lender == &lender;
   }
+  // Whether nobody else, in this process or another, can be reading it.
+  [[nodiscard]] bool is_writable() const {
+    return block_ != nullptr && block_->references == 1 && !block_->is_shared;
+  }
 
   // Within its block.
   void resize(std::size_t size) { size_ = size; }

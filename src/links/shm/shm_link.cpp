@@ -129,7 +129,7 @@ bool ShmLink::send_loan(const Frame& frame, const std::byte* payload, const Parc
   const bool is_sole_holder = holder != nullptr && holder->block().references == 1;
   Loan loan{};
   Carriage carriage = Carriage::returned;
-  if (is_sole_holder && holder->is_from(*this) && !holder->block().is_shared) {
+  if (holder != nullptr && holder->is_from(*this) && holder->is_writable()) {
     loan.number =
         static_cast<std::uint32_t>(std::exchange(holder->block().place, kAlreadyReturned));
   } else if (holder != nullptr && holder->is_from(arena)) {
