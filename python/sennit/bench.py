@@ -192,6 +192,7 @@ def _draw(cells: list[Cell], title: str, path: Path) -> None:
             axes.plot([cell.size for cell in run], list(map(value, run)), ".-", label=operation)
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter(lambda size, _: _size_text(int(size)))
+        axes.tick_params("x", labelsize="small")
         axes.grid(alpha=0.3)
     figure.axes[0].set_yscale("log")
     figure.axes[0].legend()
