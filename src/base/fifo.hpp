@@ -14,9 +14,15 @@ class Fifo {
   [[nodiscard]] bool empty() const { return head_ == tail_; }
   [[nodiscard]] std::size_t size() const { return tail_ - head_; }
   T& front() { return slots_[head_ & mask_]; }
+  T& operator[](std::size_t index) { return slots_[(head_ + index) & mask_]; }
+  const T& operator[](std::size_t index) const { return slots_[(head_ + index) & mask_]; }
 
-  void push(T value) {
+  // After this, the next push() cannot throw.
+  void make_room() {
     if (size() > mask_ || slots_.empty()) grow();
+  }
+  void push(T value) {
+    make_room();
     slots_[tail_++ & mask_] = std::move(value);
   }
   T pop() { return std::move(slots_[head_++ & mask_]); }

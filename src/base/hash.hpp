@@ -18,6 +18,9 @@ constexpr std::uint64_t mix(std::uint64_t hash, std::string_view text) {
   return mix(hash, text.size());
 }
 
+// SipHash-2-4, a keyed hash that cannot be forged without the key.
+std::uint64_t sip_hash(std::uint64_t key_low, std::uint64_t key_high, std::string_view message);
+
 // Returns a word from the kernel's random generator. Never returns zero, which stands for "none".
 std::uint64_t random_word();
 

@@ -137,6 +137,7 @@ constexpr std::array kVariables{
     Variable{"SENNIT_CUDA_WAIT", read_cuda_wait, "host or stream"},
     Variable{"SENNIT_PORTS", read_ports, "a range of ports, such as 40000-40100"},
     Variable{"SENNIT_HOST", read_text<&Settings::host>},
+    Variable{"SENNIT_SECRET", read_text<&Settings::secret>},
     Variable{"SENNIT_STORE_SECRET", read_text<&Settings::store_secret>},
     Variable{"SENNIT_WARN_SECONDS",
              [](Settings& to, Value value) { return read_seconds(to.warn_after, value); },

@@ -49,6 +49,7 @@ struct Settings {
   std::uint16_t first_port = 0;     // zero means any
   std::uint16_t last_port = 0;
   std::string host;
+  std::string secret;  // if it is not empty, TCP carries only TLS
   std::string store_secret;
   std::string cache;  // a folder, or empty if there is none
   Duration warn_after = 60s;

@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "base/limits.hpp"
-#include "links/tcp/tcp_link.hpp"
 
 namespace sennit {
 namespace {
@@ -16,8 +15,16 @@ namespace {
 constexpr Duration kHeadStart = 100ms;
 constexpr Duration kLongHeadStart = 1500ms;
 
-// The time allowed for a round of attempts, and for an accepted socket to send its token.
+// Calls may be waiting for a connection that is being mended, and its addresses have worked.
+constexpr Duration kMendingHeadStart = 25ms;
+
+// The time allowed for a round of attempts, and for an accepted socket's handshake. A round that
+// mends a connection gets as long as the outage has lasted, between the two limits.
 constexpr Duration kHandshakeTime = 10s;
+constexpr Duration kLeastMendingTime = 3s;
+// A handshake that breaks off may have met a passing fault, and is tried this often in a round.
+constexpr int kTriesPerAttempt = 4;
+constexpr Duration kRetryPause = 5ms;
 constexpr std::ptrdiff_t kMostUnidentified = 256;
 
 constexpr Duration kSweepPeriod = 1s;
@@ -28,10 +35,10 @@ constexpr Duration kRefusalMemory = 5s;
 }  // namespace
 
 struct Connector::Dial {
-  Dial(Connector& owner, const ProcessInfo& peer, Purpose purpose)
+  Dial(Connector& owner, const ProcessInfo& peer, Purpose purpose, std::vector<Attempt> attempts)
       : peer(peer),
         key(peer.id, purpose),
-        attempts(plan_attempts(peer, owner.self_, owner.settings_.interfaces_are_strict())),
+        attempts(std::move(attempts)),
         timer(owner.loop_, [&owner, this] { owner.continue_dial(*this); }) {}
 
   ProcessInfo peer;
@@ -39,6 +46,8 @@ struct Connector::Dial {
   std::vector<Attempt> attempts;
   Instant began = Clock::now();
   Instant last_start{};
+  Duration patience = kHandshakeTime;
+  bool is_mending = false;
   Timer timer;
 };
 
@@ -46,8 +55,9 @@ struct Connector::Dial {
 struct Connector::PendingSocket {
   PendingSocket(Connector& owner, Handshake started, Dial* dial, std::size_t attempt)
       : handshake(std::move(started)), dial(dial), attempt(attempt) {
-    subscription.emplace(owner.loop_, handshake.socket, [&owner, this] { owner.advance(*this); });
-    subscription->watch_for_room(handshake.has_output());
+    subscription.emplace(owner.loop_, handshake.stream.socket(),
+                         [&owner, this] { owner.advance(*this); });
+    subscription->watch_for_room(handshake.dialled);
   }
 
   Handshake handshake;
@@ -57,12 +67,15 @@ struct Connector::PendingSocket {
   std::optional<EventLoop::Subscription> subscription;
 };
 
-Connector::Connector(EventLoop& loop, Router& router, const Settings& settings, ProcessInfo self)
+Connector::Connector(EventLoop& loop, Router& router, const Settings& settings,
+                     const TlsContext* tls, ProcessInfo self)
     : loop_(loop),
       router_(router),
       settings_(settings),
+      tls_(tls),
       self_(std::move(self)),
-      sweep_timer_(loop, [this] { sweep(); }) {
+      sweep_timer_(loop, [this] { sweep(); }),
+      healer_(loop, *this, router, settings) {
   if (router.arena().segment()) {
     local_listener_.emplace(loop, listen_on_abstract(self_.socket_name()), settings.log,
                             [this](Descriptor socket) { accept(std::move(socket), true); });
@@ -87,49 +100,39 @@ Connector::Connector(EventLoop& loop, Router& router, const Settings& settings, 
 Connector::~Connector() = default;
 
 Handshake::Self Connector::own_side() const {
-  return {self_, router_.arena().segment(), router_.engine().doorbell()};
-}
-
-bool Connector::exists(Key key) const {
-  return key.second == Purpose::watch ? controls_.contains(key.first)
-                                      : router_.link_to(key.first) != nullptr;
-}
-
-const ControlConnection* Connector::control(ProcessId peer) const {
-  const auto entry = controls_.find(peer);
-  return entry == controls_.end() ? nullptr : entry->second.get();
-}
-
-std::vector<ProcessId> Connector::connected_peers() const {
-  std::vector<ProcessId> peers;
-  peers.reserve(controls_.size());
-  for (const auto& entry : controls_) peers.push_back(entry.first);
-  return peers;
-}
-
-Duration Connector::silence(ProcessId peer) const {
-  const ControlConnection* connection = control(peer);
-  return connection != nullptr ? connection->silence() : 0s;
-}
-
-bool Connector::send(ProcessId peer, Topic topic, std::string_view message) {
-  const auto entry = controls_.find(peer);
-  if (entry == controls_.end()) return false;
-  entry->second->send(concat(static_cast<char>(topic), message));
-  return true;
+  return {self_,
+          router_.arena().segment(),
+          router_.engine().doorbell(),
+          settings_.secret,
+          tls_,
+          [this](ProcessId peer, Purpose purpose) { return terms_for({peer, purpose}); }};
 }
 
 const DialFailure* Connector::failure(ProcessId peer, Purpose purpose) const {
   const auto entry = failures_.find({peer, purpose});
-  return entry == failures_.end() ? nullptr : &entry->second.first;
+  if (entry == failures_.end()) return nullptr;
+  const DialFailure& failure = entry->second.first;
+  return failure.is_local_error || session({peer, purpose}) == nullptr ? &failure : nullptr;
 }
 
 std::optional<DialFailure> Connector::failure_so_far(ProcessId peer, Purpose purpose,
                                                      Duration at_least) const {
   if (const DialFailure* known = failure(peer, purpose)) return *known;
   const auto entry = dials_.find({peer, purpose});
-  if (entry == dials_.end() || Clock::now() - entry->second->began < at_least) return std::nullopt;
-  return DialFailure::of(entry->second->peer, self_, entry->second->attempts);
+  if (entry == dials_.end()) return std::nullopt;
+  const Dial& dial = *entry->second;
+  if (dial.is_mending || Clock::now() - dial.began < at_least) return std::nullopt;
+  return DialFailure::of(dial.peer, self_, dial.attempts);
+}
+
+std::optional<Connector::Round> Connector::round(Key key) const {
+  if (const auto entry = dials_.find(key); entry != dials_.end()) {
+    const Dial& dial = *entry->second;
+    return Round{dial.attempts, std::max(dial.began, dial.last_start)};
+  }
+  const auto entry = failures_.find(key);
+  if (entry == failures_.end()) return std::nullopt;
+  return Round{entry->second.first.attempts, std::nullopt};
 }
 
 std::optional<std::string> Connector::why_not_accepting(Duration at_least) const {
@@ -164,7 +167,9 @@ void Connector::accept(Descriptor socket, bool is_local) {
 }
 
 void Connector::adopt(Handshake handshake, Dial* dial, std::size_t attempt) {
-  if (!handshake.is_local) set_socket_option(handshake.socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  if (!handshake.is_local) {
+    set_socket_option(handshake.stream.socket(), IPPROTO_TCP, TCP_NODELAY, 1);
+  }
   pending_.emplace_back(*this, std::move(handshake), dial, attempt);
   sweep_timer_.fire_within(kSweepPeriod);
 }
@@ -176,8 +181,9 @@ void Connector::drop(PendingSocket& pending) {
 void Connector::sweep() {
   const Instant now = Clock::now();
   pending_.remove_if([now](const PendingSocket& pending) {
-    return pending.dial == nullptr && !pending.handshake.must_stay_open() &&
-           now - pending.began > kHandshakeTime;
+    // A link of shared memory cannot be mended, so its socket stays however late the peer decides.
+    const bool must_stay = pending.handshake.is_local && pending.handshake.may_be_in_use();
+    return pending.dial == nullptr && !must_stay && now - pending.began > kHandshakeTime;
   });
   std::erase_if(failures_,
                 [now](const auto& entry) { return now - entry.second.second > kFailureMemory; });
@@ -188,16 +194,41 @@ void Connector::sweep() {
 void Connector::dial(const ProcessInfo& peer, Purpose purpose) {
   const Key key{peer.id, purpose};
   if (peer.id == self_.id || exists(key) || dials_.contains(key)) return;
-  Dial& dial = *(dials_[key] = std::make_unique<Dial>(*this, peer, purpose));
-  // The address of the control connection is known to work, so it is tried first.
-  if (const ControlConnection* known = control(peer.id); known != nullptr && known->is_tcp()) {
-    const Ip working = SocketAddress::remote_end(known->socket().get()).ip();
-    std::ranges::stable_partition(dial.attempts, [&](const Attempt& attempt) {
-      return !attempt.route || attempt.route->to.ip == working;
+  std::vector<Attempt> attempts = plan_attempts(peer, self_, settings_.interfaces_are_strict());
+  const auto put_first = [&attempts](const auto& is_better) {
+    std::ranges::stable_partition(attempts, [&](const Attempt& attempt) {
+      return !attempt.route || is_better(attempt.route->to.ip);
     });
+  };
+  const tcp::Session* broken = session(key);
+  if (broken == nullptr) {
+    // The address of the control connection is known to work, so it is tried first.
+    if (const ControlConnection* known = control(peer.id)) {
+      put_first([working = known->path().remote](const Ip& ip) { return ip == working; });
+    }
+    return void(start_dial(peer, purpose, std::move(attempts)));
   }
-  // The attempts start on the loop's thread, so that no callback runs inside this call.
-  dial.timer.fire_within(0s);
+  // A link that began over TCP cannot go on in shared memory.
+  if (broken->current_path().is_tcp()) std::erase_if(attempts, std::mem_fn(&Attempt::is_local));
+  put_first([broken](const Ip& ip) { return broken->has_used(ip); });
+  if (const auto* failed = broken->last_failed(); failed != nullptr && failed->is_suspect()) {
+    put_first([failed](const Ip& ip) { return ip != failed->path.remote; });
+  }
+  Dial& dial = start_dial(peer, purpose, std::move(attempts));
+  dial.is_mending = true;
+  dial.patience = std::clamp(healer_.time_broken(key), kLeastMendingTime, kHandshakeTime);
+}
+
+void Connector::dial_path(const ProcessInfo& peer, Route route) {
+  start_dial(peer, Purpose::path, {{std::move(route), {}}}).patience = kLeastMendingTime;
+}
+
+// The attempts start on the loop's thread, so that no callback runs inside this call.
+Connector::Dial& Connector::start_dial(const ProcessInfo& peer, Purpose purpose,
+                                       std::vector<Attempt> attempts) {
+  auto dial = std::make_unique<Dial>(*this, peer, purpose, std::move(attempts));
+  dial->timer.fire_within(0s);
+  return *(dials_[{peer.id, purpose}] = std::move(dial));
 }
 
 void Connector::continue_dial(Dial& dial) {
@@ -218,9 +249,12 @@ void Connector::continue_dial(Dial& dial) {
     if (!attempt.route) return;
     const bool was_named = !settings_.interfaces.empty() && attempt.route->to.preferred &&
                            !settings_.interfaces_are_strict();
-    head_start = std::max(head_start, attempt.connected || was_named ? kLongHeadStart : kHeadStart);
+    const Duration usual = dial.is_mending ? kMendingHeadStart
+                           : was_named     ? kLongHeadStart
+                                           : kHeadStart;
+    head_start = std::max(head_start, attempt.connected ? kLongHeadStart : usual);
   }
-  const Duration left = dial.began + kHandshakeTime - now;
+  const Duration left = dial.began + dial.patience - now;
   if (head_start > 0s && left > 0s) return dial.timer.fire_within(left);
   record_failure(dial.key, DialFailure::of(dial.peer, self_, dial.attempts));
 }
@@ -246,18 +280,27 @@ void Connector::start_attempt(Dial& dial, std::size_t index) {
   }
 }
 
+Handshake::State Connector::keep_or_refuse(PendingSocket& pending) try {
+  if (const std::optional<Terms> own = decide(pending.handshake, pending.began)) {
+    return pending.handshake.keep(*own);
+  }
+  pending.handshake.problem = "it has another connection";
+  return Handshake::State::failed;
+} catch (const std::exception& error) {
+  return pending.handshake.fail(error);
+}
+
 void Connector::advance(PendingSocket& pending) {
   Handshake& handshake = pending.handshake;
   Handshake::State state = handshake.advance();
-  const Key key{handshake.peer, handshake.purpose};
-  if (state == Handshake::State::awaiting_decision) {
-    if (exists(key)) return drop(pending);
-    state = handshake.keep();
-  }
+  if (state == Handshake::State::awaiting_decision) state = keep_or_refuse(pending);
   Dial* dial = pending.dial;
-  if (dial != nullptr) dial->attempts[pending.attempt].connected = handshake.has_connected();
+  if (dial != nullptr) {
+    dial->attempts[pending.attempt].connected = handshake.has_connected();
+    dial->attempts[pending.attempt].identified = handshake.is_identified();
+  }
   if (state == Handshake::State::under_way) {
-    if (pending.subscription) pending.subscription->watch_for_room(handshake.has_output());
+    if (pending.subscription) pending.subscription->watch_for_room(handshake.needs_room());
     return;
   }
   pending.subscription.reset();
@@ -266,11 +309,19 @@ void Connector::advance(PendingSocket& pending) {
   drop(pending);
   if (state == Handshake::State::kept) {
     try {
+      // The round's own attempt may have lost to the peer's.
+      const auto round = dials_.find({ended.peer, ended.purpose});
+      round != dials_.end() ? report_fallback(ended, &round->second->peer, round->second->attempts)
+                            : report_fallback(ended, nullptr, {});
       return install(ended);
     } catch (const std::exception& error) {
       // The peer may have begun to send on the socket, so this cannot be retried.
       return router_.on_local_error(ended.peer, message_of(error));
     }
+  }
+  // The peer may have begun to use the shared memory, and such a link cannot be mended.
+  if (ended.was_own_fault && ended.own_ring && ended.may_be_in_use()) {
+    router_.on_local_error(ended.peer, ended.problem);
   }
   if (ended.was_own_fault && dial == nullptr) note_refusal(ended.problem);
   if (ended.other_version != 0) {
@@ -278,14 +329,25 @@ void Connector::advance(PendingSocket& pending) {
     failure.other_version = ended.other_version;
     return record_failure({ended.peer, Purpose::watch}, std::move(failure));
   }
-  if (dial == nullptr) return;
-  dial->attempts[index].outcome = ended.problem;
-  dial->attempts[index].refused = ended.was_refused;
-  dial->attempts[index].was_own_fault = ended.was_own_fault;
-  // The peer closes a sound connection when it has kept another, on which "keep" is about to
-  // arrive. Trying the next address at once could only find a worse link.
-  if (ended.is_verified()) dial->timer.cancel();
-  dial->timer.fire_within(ended.is_verified() ? kHeadStart : 0s);
+  if (dial != nullptr) end_attempt(*dial, dial->attempts[index], ended);
+}
+
+void Connector::end_attempt(Dial& dial, Attempt& attempt, const Handshake& ended) {
+  if (exists(dial.key)) return end_dial(dial.key);
+  const bool may_pass = !ended.was_refused && !ended.was_own_fault && !attempt.is_local() &&
+                        (ended.has_connected() || ended.problem == errno_text(ECONNRESET));
+  if (may_pass && attempt.failures + 1 < kTriesPerAttempt) {
+    attempt = {.route = attempt.route, .outcome = {}, .failures = attempt.failures + 1};
+  } else {
+    attempt.outcome = ended.problem;
+    attempt.refused = ended.was_refused;
+    attempt.was_own_fault = ended.was_own_fault;
+    attempt.secret_differs = ended.secret_differs;
+  }
+  // The peer closes a sound connection when it has kept another, on which its Terms are about to
+  // arrive. Going on at once could only find a worse link.
+  if (ended.is_verified()) dial.timer.cancel();
+  dial.timer.fire_within(ended.is_verified() ? kHeadStart : may_pass ? kRetryPause : 0s);
 }
 
 void Connector::record_failure(Key key, DialFailure failure) {
@@ -295,6 +357,12 @@ void Connector::record_failure(Key key, DialFailure failure) {
   failures_[key] = {std::move(failure), Clock::now()};
   sweep_timer_.fire_within(kFailureMemory);
   end_dial(key);
+  healer_.look_soon(key);
+}
+
+void Connector::stop_dialling(Key key) {
+  end_dial(key);
+  failures_.erase(key);
 }
 
 void Connector::end_dial(Key key) {
@@ -303,79 +371,9 @@ void Connector::end_dial(Key key) {
   pending_.remove_if([dial = entry->second.get()](PendingSocket& pending) {
     if (pending.dial != dial) return false;
     pending.dial = nullptr;
-    return !pending.handshake.must_stay_open();
+    return !pending.handshake.may_be_in_use();
   });
   dials_.erase(entry);
-}
-
-void Connector::install(Handshake& handshake) {
-  const ProcessId id = handshake.peer;
-  const Key key{id, handshake.purpose};
-  report_fallback(handshake);
-  end_dial(key);
-  failures_.erase(key);
-  refusals_.reset();
-  if (handshake.purpose == Purpose::watch) {
-    const auto on_message = [this, id](std::string_view message) {
-      if (message.empty() || static_cast<unsigned char>(message[0]) >= clients_.size()) {
-        throw_malformed("a message on no topic");
-      }
-      clients_[static_cast<unsigned char>(message[0])]->on_message(id, message.substr(1));
-    };
-    const auto on_closed = [this, id] {
-      controls_.erase(id);
-      for (Client* client : clients_) client->on_lost(id);
-    };
-    controls_[id] =
-        std::make_unique<ControlConnection>(loop_, std::move(handshake.socket), !handshake.is_local,
-                                            settings_.unreachable_after / 6, on_message, on_closed);
-    for (Client* client : clients_) client->on_connected(id);
-    return;
-  }
-  if (Link* old = router_.link_to(id)) old->fail("it replaced the link");
-  const int descriptor = handshake.socket.get();
-  if (handshake.own_ring && handshake.peer_memory) {
-    router_.attach(std::make_unique<ShmLink>(router_.peer(id), std::move(handshake.socket),
-                                             std::move(handshake.own_ring->mapping),
-                                             std::move(*handshake.peer_memory)),
-                   descriptor);
-  } else {
-    const Ip own = SocketAddress::local_end(descriptor).ip();
-    const Ip remote = SocketAddress::remote_end(descriptor).ip();
-    std::string way = concat("TCP from ", own.text(), " to ", remote.text());
-    router_.attach(std::make_unique<TcpLink>(router_.peer(id), std::move(handshake.socket),
-                                             std::move(way), own != remote),
-                   descriptor);
-  }
-}
-
-// Logs why a connection is not the best one that was planned.
-void Connector::report_fallback(const Handshake& handshake) {
-  if (handshake.is_local) return;
-  const Ip own = SocketAddress::local_end(handshake.socket.get()).ip();
-  const Ip remote = SocketAddress::remote_end(handshake.socket.get()).ip();
-  const auto used = std::ranges::find(self_.addresses, own, &Address::ip);
-  if (used != self_.addresses.end() && !used->preferred &&
-      !std::exchange(warned_of_interface_, true)) {
-    settings_.log.warn(settings_.interfaces_variable, '=', in_quotes(settings_.interfaces),
-                       " names no interface that reaches ", remote.text(), ". Using ",
-                       printable(used->interface), " instead.");
-  }
-  const auto entry = dials_.find({handshake.peer, handshake.purpose});
-  if (entry == dials_.end()) return;
-  const Dial& dial = *entry->second;
-  const auto winner = std::ranges::find_if(dial.attempts, [&](const Attempt& attempt) {
-    return attempt.route && attempt.route->to.ip == remote;
-  });
-  if (winner == dial.attempts.begin() || winner == dial.attempts.end()) return;
-  const std::string text = concat(
-      "reaching ", dial.peer.host_and_pid(), " over TCP at ", remote.text(),
-      ", since better ways failed:", describe_attempts(dial.peer, {dial.attempts.begin(), winner}));
-  if (dial.attempts.front().is_local() && !std::exchange(warned_of_memory_, true)) {
-    settings_.log.warn(text);
-  } else {
-    settings_.log.info(text);
-  }
 }
 
 }  // namespace sennit

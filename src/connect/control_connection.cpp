@@ -1,79 +1,119 @@
 #include "connect/control_connection.hpp"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-
 #include <algorithm>
 
 #include "base/limits.hpp"
 #include "base/log.hpp"
-#include "net/socket.hpp"
 
 namespace sennit {
 namespace {
 
 constexpr Duration kRetryTime = 10ms;
+// A turn on the event loop ends once it has taken this many bytes, counting each step as some.
+constexpr std::size_t kBytesPerTurn = 16 << 10;
+constexpr std::size_t kBytesPerStep = 256;
 
 }  // namespace
 
-ControlConnection::ControlConnection(EventLoop& loop, Descriptor socket, bool is_tcp,
-                                     Duration keep_alive,
+ControlConnection::ControlConnection(EventLoop& loop, std::uint64_t session_id,
                                      std::function<void(std::string_view)> on_message,
-                                     std::function<void()> on_closed)
-    : stream_(std::move(socket)),
-      is_tcp_(is_tcp),
+                                     std::function<void()> on_broken)
+    : loop_(loop),
       on_message_(std::move(on_message)),
-      on_closed_(std::move(on_closed)),
-      subscription_(loop, stream_.socket(), [this] { serve(); }),
-      retry_(loop, [this] { write(); }) {
-  if (!is_tcp) return;
-  const auto seconds = static_cast<int>(std::clamp<Duration>(keep_alive, 1s, 5min) / 1s);
-  set_socket_option(stream_.socket(), SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_socket_option(stream_.socket(), IPPROTO_TCP, TCP_KEEPIDLE, seconds);
-  set_socket_option(stream_.socket(), IPPROTO_TCP, TCP_KEEPINTVL, seconds);
-  // As many probes as the kernel allows, since the watch decides when to give up.
-  set_socket_option(stream_.socket(), IPPROTO_TCP, TCP_KEEPCNT, 127);
+      on_broken_(std::move(on_broken)),
+      session_(*this, session_id),
+      again_(loop, [this] { serve(); }) {}
+
+BlockRef ControlConnection::lease(std::size_t size) {
+  if (size == 0) return {};
+  auto* memory = static_cast<std::byte*>(::operator new(sizeof(Block) + size));
+  return {*new (memory) Block{.data = memory + sizeof(Block), .lender = this}, size};
+}
+
+void ControlConnection::take_back(Block& block) noexcept { ::operator delete(&block); }
+
+void ControlConnection::on_added(tcp::Connection& connection) {
+  again_.fire_within(0s);
+  subscriptions_.try_emplace(connection.descriptor(), loop_, connection.stream.socket(), [this] {
+    session_.note_readable();
+    serve();
+  });
+}
+
+void ControlConnection::on_removed(tcp::Connection& connection) noexcept {
+  subscriptions_.erase(connection.descriptor());
 }
 
 void ControlConnection::send(std::string_view message) {
-  if (is_broken_) return;
-  stream_.queue(message);
-  write();
+  output_ += MessageReader::frame(message);
+  try {
+    write();
+  } catch (const std::exception&) {
+    again_.fire_within(kRetryTime);  // serve() meets the error again, unless it has passed
+  }
 }
 
 void ControlConnection::write() {
-  if (!stream_.has_output()) return;
-  const int error = stream_.write();
-  if (is_shortage(error)) {
-    retry_.fire_within(kRetryTime);
-  } else if (error != 0) {
-    is_broken_ = true;
-    stream_.shut_down();
+  ConstBytes rest = std::as_bytes(std::span(output_));
+  try {
+    while (!rest.empty()) {
+      Frame frame{};
+      frame.length = static_cast<std::uint32_t>(std::min(rest.size(), tcp::kLargestGathered));
+      if (!session_.send(frame, {.data = rest.data()})) break;
+      rest = rest.subspan(frame.length);
+    }
+  } catch (const std::bad_alloc&) {
+    release_memory_reserve();
+    again_.fire_within(kRetryTime);
   }
-  subscription_.watch_for_room(stream_.has_output() && !is_shortage(error));
+  output_.erase(0, output_.size() - rest.size());
+  session_.transmit();
+  watch_for_room();
+}
+
+void ControlConnection::watch_for_room() {
+  for (const auto& connection : session_.connections()) {
+    const bool has_output =
+        connection->has_backlog() || (!output_.empty() && session_.has_window());
+    subscriptions_.at(connection->descriptor())
+        .watch_for_room(has_output && !connection->lacks_memory());
+    if (connection->lacks_memory() || (connection->is_blocked() && !connection->has_backlog())) {
+      again_.fire_within(kRetryTime);
+    }
+  }
+}
+
+void ControlConnection::received(const Frame& frame, const std::byte* payload,
+                                 BlockRef& /*block*/) {
+  reader_.feed({reinterpret_cast<const char*>(payload), frame.length});
+  taken_in_turn_ += frame.length;
 }
 
 void ControlConnection::serve() {
-  write();
   try {
-    const int error = stream_.read();
-    while (const auto message = stream_.reader.next()) on_message_(*message);
-    if (error == 0 || error == EAGAIN || is_shortage(error)) return;
+    for (taken_in_turn_ = 0; session_.receive(false); taken_in_turn_ += kBytesPerStep) {
+      while (const auto message = reader_.next()) on_message_(*message);
+      if (taken_in_turn_ < kBytesPerTurn) continue;
+      again_.fire_within(0s);
+      break;
+    }
+    return write();
   } catch (const std::exception& error) {
-    // Whichever end is at fault, a message has been lost, so the connection must close.
+    // Whichever end is at fault, a message has been lost, so the session must end.
     if (is_local_error(error)) log_exception(error);
   }
-  std::exchange(on_closed_, nullptr)();
+  session_.close();
+  std::exchange(on_broken_, nullptr)();
 }
 
-Duration ControlConnection::silence() const {
-  if (!is_tcp_) return {};
-  const tcp_info info =
-      socket_option<tcp_info>(socket().get(), IPPROTO_TCP, TCP_INFO).value_or(tcp_info{});
-  // With nothing being sent again, the peer's host owes no answer: the connection is idle, or the
-  // peer is stopped and its buffer is full.
-  if (info.tcpi_retransmits == 0 && info.tcpi_probes == 0) return {};
-  return std::chrono::milliseconds(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv));
+// A Unix socket loses nothing that it has taken.
+void ControlConnection::settle() {
+  if (path().is_tcp()) session_.settle();
+  watch_for_room();
+}
+
+bool ControlConnection::is_settled() const {
+  return output_.empty() && !session_.has_backlog() && session_.is_settled();
 }
 
 }  // namespace sennit

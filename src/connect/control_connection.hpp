@@ -2,41 +2,57 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string_view>
 
+#include "links/tcp/session.hpp"
 #include "net/message_stream.hpp"
 #include "runtime/event_loop.hpp"
 
 namespace sennit {
 
-class ControlConnection {
+// The messages form a stream of bytes, which a tcp::Session carries, over TCP or a Unix socket.
+class ControlConnection final : tcp::Session::Owner, Lender {
  public:
-  // `on_closed` is the last call, and may destroy the ControlConnection. Over TCP, probes make the
-  // peer's host acknowledge something every `keep_alive`.
-  ControlConnection(EventLoop& loop, Descriptor socket, bool is_tcp, Duration keep_alive,
+  // `on_broken` says that a message has been lost. It is the last call, and may destroy the
+  // ControlConnection.
+  ControlConnection(EventLoop& loop, std::uint64_t session_id,
                     std::function<void(std::string_view)> on_message,
-                    std::function<void()> on_closed);
+                    std::function<void()> on_broken);
 
-  // Never blocks. A failure shows as the connection closing, never as a missing message.
+  // Never blocks. A failure shows as `on_broken`, never as a missing message.
   void send(std::string_view message);
 
-  // How long the peer's host, as opposed to its process, has failed to answer.
-  [[nodiscard]] Duration silence() const;
-  [[nodiscard]] const Descriptor& socket() const { return stream_.socket(); }
-  [[nodiscard]] bool has_backlog() const { return stream_.has_output(); }
-  [[nodiscard]] bool is_tcp() const { return is_tcp_; }
+  // These two are as in Link.
+  void settle();
+  [[nodiscard]] bool is_settled() const;
+  // The addresses in use, or in last use.
+  [[nodiscard]] tcp::Path path() const { return session_.current_path(); }
+  [[nodiscard]] tcp::Session& session() { return session_; }
+  [[nodiscard]] const tcp::Session& session() const { return session_; }
 
  private:
+  // The blocks come from the heap, so that running out of arena can still be reported.
+  BlockRef lease(std::size_t size) override;
+  void take_back(Block& block) noexcept override;
+  void received(const Frame& frame, const std::byte* payload, BlockRef& block) override;
+  void on_added(tcp::Connection& connection) override;
+  void on_removed(tcp::Connection& connection) noexcept override;
+  void on_output(bool /*needs_transmit*/) noexcept override {}
+
   void serve();
   void write();
+  void watch_for_room();
 
-  MessageStream stream_;
-  bool is_tcp_;
+  EventLoop& loop_;
   std::function<void(std::string_view)> on_message_;
-  std::function<void()> on_closed_;
-  EventLoop::Subscription subscription_;
-  Timer retry_;  // retries a write for which the kernel had no memory
-  bool is_broken_ = false;
+  std::function<void()> on_broken_;
+  std::string output_;  // what the session has not yet taken
+  MessageReader reader_;
+  std::size_t taken_in_turn_ = 0;
+  tcp::Session session_;
+  std::map<int, EventLoop::Subscription> subscriptions_;
+  Timer again_;  // serves input that no socket signals, and retries writes
 };
 
 }  // namespace sennit

@@ -36,6 +36,8 @@ std::string describe_attempts(const ProcessInfo& peer, const std::vector<Attempt
 DialFailure DialFailure::of(const ProcessInfo& peer, const ProcessInfo& self,
                             const std::vector<Attempt>& attempts) {
   DialFailure failure;
+  failure.attempts = attempts;
+  failure.secret_differs = std::ranges::any_of(attempts, &Attempt::secret_differs);
   const auto was_tried = [](const Attempt& attempt) { return attempt.started; };
   const auto got_no_hello = [](const Attempt& attempt) {
     return attempt.connected && attempt.outcome.empty();
@@ -53,6 +55,8 @@ DialFailure DialFailure::of(const ProcessInfo& peer, const ProcessInfo& self,
       "40000-40100. SENNIT_INTERFACES chooses the interfaces.";
   if (failure.is_local_error) {
     advice = "This process is short of descriptors or memory. Check `ulimit -n` and `ulimit -v`.";
+  } else if (failure.secret_differs) {
+    advice = "Give SENNIT_SECRET the same value on every rank, or set it on none.";
   } else if (peer.port == 0 || self.port == 0) {
     advice = "SENNIT_LINKS rules out TCP, or no interface is up, and the two share no memory.";
   } else if (std::ranges::none_of(attempts, was_tried)) {

@@ -9,7 +9,7 @@
 
 namespace sennit {
 
-// The outcome of an attempt whose connection was closed before any hello message came back.
+// The outcome of an attempt whose connection was closed before any Hello came back.
 inline constexpr const char* kClosedEarly = "something answered, and closed the connection";
 
 // An attempt to connect by one route.
@@ -19,8 +19,11 @@ struct Attempt {
   std::optional<Route> route;  // none for the Unix socket
   std::string outcome;         // empty while it is untried or under way
   bool started = false;
+  int failures = 0;  // of earlier tries, which may have met a passing fault
   bool connected = false;
+  bool identified = false;  // the right process answered
   bool refused = false;
+  bool secret_differs = false;
   bool was_own_fault = false;  // the system refused this process something
 };
 
@@ -32,10 +35,12 @@ struct DialFailure {
   static DialFailure of(const ProcessInfo& peer, const ProcessInfo& self,
                         const std::vector<Attempt>& attempts);
 
+  std::vector<Attempt> attempts;
   std::string report;           // a line for each attempt, and advice
   bool process_gone = false;    // its host answered, and it is not there
   bool host_answered = false;   // something accepted a connection
   bool is_local_error = false;  // this process has run out of descriptors or memory
+  bool secret_differs = false;  // what answered has another SENNIT_SECRET, or none
   std::uint32_t other_version = 0;
 };
 

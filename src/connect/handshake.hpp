@@ -1,6 +1,7 @@
 // The handshake on a new socket, by which each end identifies the other and tests the path.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,14 +9,22 @@
 #include "connect/hello.hpp"
 #include "connect/process_info.hpp"
 #include "links/shm/shm_link.hpp"
+#include "links/tcp/connection.hpp"
 
 namespace sennit {
 
-// The dialler sends a hello message, and the other end replies with its own. For a data link over a
-// Unix socket, each hello message carries the descriptors of the sender's shared memory. Both ends
-// may dial at once, by several addresses, so the end with the lower identity decides which
-// connection stays: the other sends "ready" on each that it has checked, and the decider sends
-// "keep" on one.
+// With SENNIT_SECRET, a TCP socket starts TLS first. Then the two ends take turns:
+//
+//   dialler                      acceptor
+//   Hello                  ->
+//                          <-    Hello, proof
+//   proof, test pattern    ->
+//                          <-    test pattern
+//
+// For a data link over a Unix socket, each pattern carries the descriptors of the sender's shared
+// memory. Both ends may dial at once, by several addresses, so the end with the lower identity
+// decides which connections stay. The other sends its Terms on each that it has checked, and the
+// decider either answers with its own or closes the socket.
 class Handshake {
  public:
   enum class State : std::uint8_t {
@@ -29,6 +38,9 @@ class Handshake {
     const ProcessInfo& process;
     const Descriptor& arena;
     const Descriptor& doorbell;
+    std::string_view secret;
+    const TlsContext* tls;  // null if there is no secret
+    std::function<Terms(ProcessId, Purpose)> terms;
   };
 
   // For a socket that was accepted.
@@ -38,48 +50,63 @@ class Handshake {
 
   // Reads and writes as much of the handshake as it can without blocking.
   State advance();
-  State keep();
+  State keep(const Terms& own);
+  State fail(const std::exception& error);
 
-  [[nodiscard]] bool has_output() const { return !output_.empty(); }
-  // Whether the socket connected, and whether the right process then answered on it.
-  [[nodiscard]] bool has_connected() const { return connected_; }
-  [[nodiscard]] bool is_verified() const { return verified_; }
-  // Once this end has sent "ready" the other may start to use the socket, and would take its
-  // closing for this process's death.
-  [[nodiscard]] bool must_stay_open() const { return verified_ && !decides(); }
+  [[nodiscard]] bool needs_room() const { return stream.needs_room(!output_.empty()); }
+  // Whether the socket connected, whether the right process then answered on it, and whether its
+  // test pattern came through.
+  [[nodiscard]] bool has_connected() const { return is_local || path.remote != Ip{}; }
+  [[nodiscard]] bool is_identified() const { return awaited_ >= Awaited::pattern; }
+  [[nodiscard]] bool is_verified() const { return awaited_ == Awaited::terms; }
+  // Once this end has sent its Terms, the other may start to use the socket.
+  [[nodiscard]] bool may_be_in_use() const { return is_verified() && !decides(); }
+  [[nodiscard]] bool decides() const { return self_.process.id < peer; }
+  // It is the same at both ends.
+  [[nodiscard]] std::uint64_t connection_id() const { return (dialled ? own_ : theirs_).nonce; }
 
-  Descriptor socket;
+  Stream stream;
   bool is_local;
-  ProcessId peer = 0;  // zero until an accepted socket's token has been checked
+  bool dialled;
+  ProcessId peer = 0;  // zero until an accepted socket's proof has been checked
   Purpose purpose = Purpose::watch;
   std::optional<OwnRing> own_ring;
   std::optional<PeerMemory> peer_memory;
+  tcp::Path path;  // set once the socket has connected
+  // The other end's, once a decision is awaited. Once it is made, `session` is the decider's.
+  Terms terms;
 
   // These are set when the state is `failed`.
   std::string problem;
   bool was_refused = false;         // nothing listens at the peer's address
   bool was_own_fault = false;       // the system refused this process something
+  bool secret_differs = false;      // it seems so, though an altered byte looks the same
   std::uint32_t other_version = 0;  // the peer's protocol version, if it differs
 
  private:
-  [[nodiscard]] bool decides() const { return self_.process.id < peer; }
+  enum class Awaited : std::uint8_t { first_byte, hello, proof, pattern, terms };
+
   [[nodiscard]] bool shares_memory() const { return is_local && purpose == Purpose::data; }
-  void queue_hello(std::uint64_t token);
   void write();
-  std::string read(std::size_t most);
-  void read_hello();
-  void check(const Hello& hello);
+  std::optional<std::string> read(std::size_t size);
+  bool take_first_byte();
+  void take_hello(const Hello& hello);
+  void take_proof(std::string_view proof);
+  void take_pattern(std::string_view pattern);
+  void queue_pattern();
+  [[noreturn]] void fail_on_version();
+  [[noreturn]] void fail_on_secret();
   [[noreturn]] void fail_on_errno(int error);
 
   Self self_;
-  bool dialled_;
-  std::uint64_t expected_token_;
+  Token token_;  // the acceptor's
+  Hello own_;
+  Hello theirs_;
+  Awaited awaited_;
+  std::string input_;
   std::string output_;
   bool descriptors_due_ = false;
   std::vector<Descriptor> descriptors_;
-  HelloReader reader_;
-  bool connected_;
-  bool verified_ = false;
 };
 
 }  // namespace sennit

@@ -2,37 +2,56 @@
 
 #include <bit>
 
+#include "base/codec.hpp"
+#include "base/crc32c.hpp"
+#include "base/hash.hpp"
+
 namespace sennit {
 namespace {
 
-constexpr auto kPatternBytes = [] {
-  std::array<char, HelloReader::kSize - sizeof(Hello)> bytes{};
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    bytes[i] = static_cast<char>(i * 0x9e3779b97f4a7c15 >> 56);
-  }
-  return bytes;
-}();
-constexpr std::string_view kPattern(kPatternBytes.data(), kPatternBytes.size());
+using HelloBytes = std::array<char, sizeof(Hello)>;
 
 }  // namespace
 
-std::string hello_message(const Hello& hello) {
-  const auto raw = std::bit_cast<std::array<char, sizeof hello>>(hello);
-  return std::string(raw.begin(), raw.end()).append(kPattern);
+bool Hello::may_start_with(std::string_view bytes) {
+  return std::string_view(kMagic.data(), kMagic.size()).starts_with(bytes.substr(0, kMagic.size()));
 }
 
-bool HelloReader::feed(std::string_view bytes) {
-  bytes = bytes.substr(0, missing());
-  for (; count_ < sizeof(Hello) && !bytes.empty(); bytes.remove_prefix(1)) {
-    if (count_ < Hello::kMagic.size() && bytes.front() != Hello::kMagic[count_]) return false;
-    raw_[count_++] = bytes.front();
-    if (count_ == sizeof(Hello)) hello_ = std::bit_cast<Hello>(raw_);
-  }
-  if (bytes.empty()) return true;
-  const std::string_view expected = kPattern.substr(count_ - sizeof(Hello), bytes.size());
-  count_ += bytes.size();
-  return hello_.version != kProtocolVersion ||
-         (hello_.purpose <= Purpose::data && bytes == expected);
+Hello Hello::from_bytes(std::string_view bytes) {
+  HelloBytes raw{};
+  bytes.copy(raw.data(), raw.size());
+  return std::bit_cast<Hello>(raw);
+}
+
+std::string Hello::bytes() const {
+  const auto raw = std::bit_cast<HelloBytes>(*this);
+  return {raw.begin(), raw.end()};
+}
+
+std::string proof_of(const Token& token, std::string_view secret, const Hello& own,
+                     const Hello& other) {
+  return encode(sip_hash(token[0], token[1], own.bytes().append(other.bytes()).append(secret)));
+}
+
+std::string_view test_pattern() {
+  static constexpr auto kBytes = [] {
+    std::array<char, 10 << 10> bytes{};
+    for (std::size_t i = 0; i < bytes.size(); ++i) {
+      bytes[i] = static_cast<char>(i * 0x9e3779b97f4a7c15 >> 56);
+    }
+    return bytes;
+  }();
+  return {kBytes.data(), kBytes.size()};
+}
+
+std::optional<Terms> Terms::from_bytes(std::string_view bytes) {
+  const std::optional<Terms> terms = decode<Terms>(bytes);
+  return terms && terms->bytes() == bytes ? terms : std::nullopt;
+}
+
+std::string Terms::bytes() const {
+  const std::string plain = encode(*this);
+  return plain + encode(crc32c(std::as_bytes(std::span(plain))));
 }
 
 }  // namespace sennit

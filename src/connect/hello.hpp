@@ -1,55 +1,74 @@
-// The hello message, which starts every connection in each direction. Errors call it a greeting.
+// The messages of a handshake. Errors call them a greeting.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include "links/frame.hpp"
 
 namespace sennit {
 
-// Raise this with any change to the hello message, frames, rings, notices, signatures or the choice
-// of algorithms.
-inline constexpr std::uint32_t kProtocolVersion = 4;
+// Raise this with any change to the handshake, frames, rings, notices, signatures or the choice of
+// algorithms.
+inline constexpr std::uint32_t kProtocolVersion = 5;
+// Before this version, a Hello carried the token where it now has a nonce, and no proof followed.
+inline constexpr std::uint32_t kFirstVersionWithProofs = 5;
 
-enum class Purpose : std::uint32_t { watch, data };
+enum class Purpose : std::uint32_t {
+  watch,  // a connection for a control connection's session, if that has none that is sound
+  data,   // the same for a data link
+  path,   // a further connection for a data link
+};
 
-// A Hello's layout is the same in every version.
+// A Hello's layout, and how a proof is made from two of them, are the same in every version.
 struct Hello {
   static constexpr std::array<char, 8> kMagic{'S', 'E', 'N', 'N', 'I', 'T', '\r', '\n'};
+
+  // Returns false if `bytes` cannot be the start of a Hello.
+  static bool may_start_with(std::string_view bytes);
+  // `bytes` must have a Hello's size.
+  static Hello from_bytes(std::string_view bytes);
+  [[nodiscard]] std::string bytes() const;
 
   std::array<char, 8> magic = kMagic;
   std::uint32_t version = kProtocolVersion;
   Purpose purpose = Purpose::watch;
   ProcessId from = 0;
   ProcessId to = 0;
-  std::uint64_t token = 0;
+  std::uint64_t nonce = 0;
 };
 
-// The Hello, and then a pattern that is longer than a jumbo frame. A path that carries only small
-// packets, as when MTUs differ, thus fails here rather than in the middle of a job.
-std::string hello_message(const Hello& hello);
+// The 128 bits that a process publishes, and that whoever dials it must know.
+using Token = std::array<std::uint64_t, 2>;
 
-// Checks a hello message as it arrives, and keeps only its Hello.
-class HelloReader {
- public:
-  static constexpr std::size_t kSize = 10 << 10;
+inline constexpr std::size_t kProofSize = 8;
 
-  // Takes at most missing() bytes. Returns false as soon as they cannot be a hello message.
-  bool feed(std::string_view bytes);
+// Returns what shows that the sender of `own` knows the dialled process's token, and SENNIT_SECRET.
+// It is good for these two messages only, and tells nothing about the token.
+std::string proof_of(const Token& token, std::string_view secret, const Hello& own,
+                     const Hello& other);
 
-  [[nodiscard]] std::size_t missing() const { return kSize - count_; }
-  // Null until the whole Hello has arrived. What follows the Hello of another version is not
-  // checked.
-  [[nodiscard]] const Hello* hello() const { return count_ >= sizeof(Hello) ? &hello_ : nullptr; }
+// Fixed bytes that are longer than a jumbo frame. A path that carries only small packets, as when
+// MTUs differ, thus fails in the handshake rather than in the middle of a job.
+std::string_view test_pattern();
 
- private:
-  std::array<char, sizeof(Hello)> raw_{};
-  Hello hello_;
-  std::size_t count_ = 0;
+// What each end says about its session with the other, before a connection is kept.
+struct Terms {
+  static constexpr std::size_t kSize = 76;
+
+  // Returns nothing unless `bytes` are intact.
+  static std::optional<Terms> from_bytes(std::string_view bytes);
+  [[nodiscard]] std::string bytes() const;
+
+  static auto fields(auto& self) { return std::tie(self.session, self.given_up); }
+
+  std::uint64_t session = 0;                // zero if there is none
+  std::array<std::uint64_t, 8> given_up{};  // the ids of connections, or zeros
 };
 
 }  // namespace sennit

@@ -45,4 +45,13 @@ void JoinDispatcher::on_lost(ProcessId peer) {
   }
 }
 
+const ProcessInfo* JoinDispatcher::find_process(ProcessId id) const {
+  for (const auto& [nonce, rendezvous] : joining_) {
+    for (const auto& [rank, edge] : rendezvous->edges_) {
+      if (edge.claimed && edge.claimed->process.id == id) return &edge.claimed->process;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace sennit

@@ -35,8 +35,7 @@ std::uint64_t machine_key() {
 ProcessInfo ProcessInfo::of_this_process(const Settings& settings, bool can_share_memory) {
   ProcessInfo self;
   self.id = random_word();
-  self.dial_token = random_word();
-  self.reply_token = random_word();
+  self.token = {random_word(), random_word()};
   struct stat name_space{};
   stat("/proc/thread-self/ns/net", &name_space);
   self.network = mix(machine_key(), name_space.st_ino);
@@ -51,6 +50,20 @@ std::string ProcessInfo::socket_name() const { return concat("sennit-", id); }
 
 std::string ProcessInfo::host_and_pid() const {
   return concat("host ", printable(host), ", pid ", pid);
+}
+
+std::string ProcessInfo::interface_with(const Ip& ip) const {
+  const auto address = std::ranges::find(addresses, ip, &Address::ip);
+  return address != addresses.end() ? printable(address->interface) : ip.text();
+}
+
+// The kernel handles each connection's packets on one core, which keeps up with about this rate.
+// The figure is the usual rule of thumb, and was not measured.
+std::size_t connections_for(std::uint32_t megabits) {
+  constexpr std::size_t kMegabitsPerConnection = 25'000;
+  constexpr std::size_t kMostPerPath = 4;
+  return std::clamp<std::size_t>((megabits + kMegabitsPerConnection - 1) / kMegabitsPerConnection,
+                                 1, kMostPerPath);
 }
 
 std::vector<Route> routes_to(const ProcessInfo& peer, const ProcessInfo& self, bool strict,

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "links/frame.hpp"
+#include "connect/hello.hpp"
 #include "net/interfaces.hpp"
 
 namespace sennit {
@@ -24,16 +24,16 @@ struct ProcessInfo {
   [[nodiscard]] std::string socket_name() const;
   // "host b, pid 4711".
   [[nodiscard]] std::string host_and_pid() const;
+  // The name of the interface that has an address, fit to print, or else the address itself.
+  [[nodiscard]] std::string interface_with(const Ip& ip) const;
 
   static auto fields(auto& self) {
-    return std::tie(self.id, self.dial_token, self.reply_token, self.network, self.shm_domain,
-                    self.port, self.addresses, self.host, self.pid);
+    return std::tie(self.id, self.token, self.network, self.shm_domain, self.port, self.addresses,
+                    self.host, self.pid);
   }
 
   ProcessId id = 0;
-  // Random secrets. A dialler sends `dial_token`, and this process replies with `reply_token`.
-  std::uint64_t dial_token = 0;
-  std::uint64_t reply_token = 0;
+  Token token{};  // random
   // Equal for processes that share a loopback interface.
   std::uint64_t network = 0;
   // Equal for processes that expect to share memory. If sharing then fails, they use TCP.
@@ -46,6 +46,9 @@ struct ProcessInfo {
 
 // One way to try to reach a process over TCP.
 struct Route {
+  // Returns true unless another library's variable names other interfaces at either end.
+  [[nodiscard]] bool is_preferred() const { return to.preferred && (!from || from->preferred); }
+
   Address to;
   std::optional<Address> from;  // the own address that would be used, if it is an allowed one
   std::string obstacle;         // why it is not worth dialling, if it is not
@@ -57,5 +60,8 @@ using SourceOf = std::function<Ip(const Ip&)>;
 // Best first: named interfaces, then loopback, then the faster, then the nearer.
 std::vector<Route> routes_to(const ProcessInfo& peer, const ProcessInfo& self, bool strict,
                              const SourceOf& source_of = source_for);
+
+// Returns how many connections a link's long frames get on an interface of this speed.
+std::size_t connections_for(std::uint32_t megabits);
 
 }  // namespace sennit

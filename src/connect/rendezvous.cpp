@@ -382,9 +382,12 @@ void Rendezvous::examine(int rank, Edge& edge) {
                 "\nInstall the same release of Sennit on every host."));
   } else if (failure != nullptr && edge.cannot_reach_us &&
              std::ranges::count(unreached_, edge.claimed->nonce) > 0) {
-    fail(Cause::unreachable, {rank},
-         concat("cannot be reached from host ", printable(own().process.host), ", to form group ",
-                in_quotes(roster_.name), failure->report));
+    const std::string what = failure->secret_differs
+                                 ? "has a different SENNIT_SECRET from its neighbour's, in group "
+                                 : concat("cannot be reached from host ",
+                                          printable(own().process.host), ", to form group ");
+    fail(failure->secret_differs ? Cause::incompatible : Cause::unreachable, {rank},
+         concat(what, in_quotes(roster_.name), failure->report));
   } else if (!known_.empty() && !edge.is_settled() && Clock::now() >= edge.next_try) {
     edge.back_off();
     announce(edge);

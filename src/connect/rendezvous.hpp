@@ -86,6 +86,7 @@ class JoinDispatcher final : public Connections::Client {
   void on_message(ProcessId from, std::string_view bytes) override;
   void on_connected(ProcessId peer) override;
   void on_lost(ProcessId peer) override;
+  [[nodiscard]] const ProcessInfo* find_process(ProcessId id) const override;
 
  private:
   friend class Rendezvous;

@@ -20,15 +20,18 @@ constexpr Duration kGraceAfterError = 1s;
 constexpr Duration kDeliveryGrace = 500ms;
 constexpr Duration kReminderPeriod = 50ms;
 
-// Returns the members that have not gone, and may not have received all that was sent to them.
-std::vector<int> undelivered(const WatchedGroup& group, const Connector& connector) {
+// Asks for acknowledgements, and returns the members that have not gone and may not have received
+// all that was sent to them.
+std::vector<int> settle_with_members(const WatchedGroup& group, const Connector& connector) {
   std::vector<int> ranks;
   for (int rank = 0; rank < group.roster.size(); ++rank) {
     const GroupChannels::PeerChannels* other = group.state.channels.find(rank);
-    const Link* link = other != nullptr && other->frames_sent() > 0 ? other->peer->link : nullptr;
-    const ControlConnection* control = connector.control(group.roster[rank].process.id);
-    const bool owes = (link != nullptr && !link->has_delivered()) ||
-                      (control != nullptr && control->has_backlog());
+    Link* link = other != nullptr ? other->peer->link : nullptr;
+    ControlConnection* control = connector.control(group.roster[rank].process.id);
+    if (link != nullptr) link->settle();
+    if (control != nullptr) control->settle();
+    const bool owes = (link != nullptr && other->frames_sent() > 0 && !link->is_settled()) ||
+                      (control != nullptr && !control->is_settled());
     if (owes && !group.has_gone(rank)) ranks.push_back(rank);
   }
   return ranks;
@@ -188,12 +191,16 @@ Instant Membership::wind_down(Instant since) {
 // may be about to exit, which would lose what its links still hold.
 void Membership::await_delivery(Instant deadline) {
   const std::atomic<bool> never = false;
-  if (WatchedGroup* group = member_.watch().find(state_)) member_.watch().say_farewell(*group);
+  if (WatchedGroup* group = member_.watch().find(state_)) {
+    // The requests go first, since a farewell is what makes an idle member read them.
+    settle_with_members(*group, member_.process().connector());
+    member_.watch().say_farewell(*group);
+  }
   for (Instant reminded = Clock::now(); Clock::now() < deadline;) {
     // Another thread may make the member leave while this one drives.
     const WatchedGroup* group = member_.watch().find(state_);
     if (group == nullptr) return;
-    const std::vector<int> owed = undelivered(*group, member_.process().connector());
+    const std::vector<int> owed = settle_with_members(*group, member_.process().connector());
     if (owed.empty()) return;
     if (Clock::now() - reminded > kReminderPeriod) {
       reminded = Clock::now();

@@ -75,8 +75,8 @@ std::string describe_links(const Roster& roster, const Connector& connector,
   std::set<std::string> interfaces;
   for (const MemberInfo& member : roster.members()) {
     const ControlConnection* control = connector.control(member.process.id);
-    if (control == nullptr || !control->is_tcp()) continue;
-    const Ip own = SocketAddress::local_end(control->socket().get()).ip();
+    if (control == nullptr || !control->path().is_tcp()) continue;
+    const Ip own = control->path().own;
     const auto address = std::ranges::find(self.addresses, own, &Address::ip);
     interfaces.insert(address == self.addresses.end()
                           ? own.text()
@@ -87,7 +87,8 @@ std::string describe_links(const Roster& roster, const Connector& connector,
   for (const auto& [way, ranks] : ways) text += concat("\n  ", rank_list(ranks), ": ", way);
   if (interfaces.empty()) return text;
   return concat(text, "\n  TCP goes through ",
-                join(std::vector(interfaces.begin(), interfaces.end()), ", "));
+                join(std::vector(interfaces.begin(), interfaces.end()), ", "),
+                settings.secret.empty() ? "" : ", encrypted");
 }
 
 }  // namespace

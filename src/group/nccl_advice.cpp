@@ -13,12 +13,9 @@ std::string interface_in_use(const Member& member) {
   const Connector& connector = member.process().connector();
   const std::vector<Address>& addresses = connector.self().addresses;
   for (const ProcessId peer : connector.connected_peers()) {
-    const ControlConnection* control = connector.control(peer);
-    if (!control->is_tcp()) continue;
-    const Ip own = SocketAddress::local_end(control->socket().get()).ip();
-    const Ip remote = SocketAddress::remote_end(control->socket().get()).ip();
-    if (std::ranges::count(addresses, remote, &Address::ip) > 0) continue;
-    const auto address = std::ranges::find(addresses, own, &Address::ip);
+    const tcp::Path path = connector.control(peer)->path();
+    if (!path.is_tcp() || std::ranges::count(addresses, path.remote, &Address::ip) > 0) continue;
+    const auto address = std::ranges::find(addresses, path.own, &Address::ip);
     if (address != addresses.end()) return address->interface;
   }
   return {};

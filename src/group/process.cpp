@@ -30,11 +30,14 @@ Descriptor arena_segment(const Settings& settings) {
 
 Process::Services::Services(Process& process, const ProcessInfo& self)
     : router(process.engine, process.arena, self.id),
-      connector(process.loop, router, process.settings, self),
+      connector(process.loop, router, process.settings, process.tls, self),
       dispatcher(process.engine, connector, process.settings),
       trimmer(process.loop, process.engine, process.arena),
       watch(process.loop, connector, router, process.settings) {
-  watch.on_tick = [this] { trimmer.note_use(); };
+  watch.on_tick = [this] {
+    trimmer.note_use();
+    connector.note_use();
+  };
   try {
     status.emplace(process.loop, watch);
   } catch (const Error& error) {

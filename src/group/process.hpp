@@ -35,6 +35,7 @@ class Process {
   Watch& watch() { return services_->watch; }
 
   const Settings settings;
+  const TlsContext* const tls = TlsContext::for_secret(settings.secret);
   Engine engine;
   Arena arena;
   EventLoop loop;

@@ -27,6 +27,7 @@ store::StoreOptions store_options_for(const store::Launch& launch, const GroupOp
   store::StoreOptions store_options{.name = concat(launch.job, '\0', options.name),
                                     .ranks = launch.size,
                                     .secret = settings.store_secret,
+                                    .tls = TlsContext::for_secret(settings.secret),
                                     .timeout = bounded(options.timeout),
                                     .log = settings.log};
   if (options.hooks.check_interrupt != nullptr) {

@@ -1,4 +1,4 @@
-// The interface of one path to another process, such as a shared-memory ring or a TCP socket.
+// The interface of a way to another process, such as a shared-memory ring or a set of TCP sockets.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,9 @@
 namespace sennit {
 
 class Peer;
+namespace tcp {
+class Session;
+}
 
 // The number that a Peer gives to a frame that it sends. Tickets start at 1, and only grow.
 using Ticket = std::uint64_t;
@@ -57,6 +60,12 @@ class Link : public Source {
     const std::byte* payload;  // null if the frame can be consumed only by poll()
   };
 
+  enum class Condition : std::uint8_t {
+    sound,
+    broken,     // Nothing can pass until it is mended.
+    abandoned,  // The same, and the peer seems to have gone.
+  };
+
   Link(std::shared_ptr<Peer> peer, Traits traits);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
@@ -86,8 +95,13 @@ class Link : public Source {
   // because one link may hold a block that another link owns.
   virtual void drop_blocks() {}
 
-  // Returns true if closing the link now would lose nothing that it has taken.
-  [[nodiscard]] virtual bool has_delivered() const { return true; }
+  // Starts to make sure that the peer has all that the link has taken so far. is_settled() returns
+  // true once it has, so that nothing will have to be sent again.
+  virtual void settle() {}
+  [[nodiscard]] virtual bool is_settled() const { return true; }
+  [[nodiscard]] virtual Condition condition() const { return Condition::sound; }
+  // Returns the session of a link whose connections can be made again, or else null.
+  [[nodiscard]] virtual tcp::Session* session() { return nullptr; }
   // Returns true if the link can be destroyed: it has closed, and no BlockRef refers to its memory.
   [[nodiscard]] virtual bool is_drained() const;
   // Returns a phrase such as "shared memory" or "TCP from ... to ...".

@@ -15,11 +15,12 @@ namespace sennit {
 class Channel;
 class Router;
 
-// A Peer stands between all channels to one process and all links to it. It numbers the frames that
-// channels send, and turns the links' reports on those numbers into the completion of calls.
+// A Peer stands between all channels to one process and the link to it. It numbers the frames that
+// channels send, and turns the link's reports on those numbers into the completion of calls.
 //
-// A Peer has one link in its life, and cannot resend. If the link breaks, frames may have been
-// lost, so the Peer closes for good, and groups that are made later get a new Peer.
+// A Peer has one link in its life, which rides out the network's faults by itself. If the link
+// breaks all the same, frames may have been lost, so the Peer closes for good, and groups that are
+// made later get a new Peer.
 class Peer : public std::enable_shared_from_this<Peer> {
  public:
   // A call that waits for the release or the acknowledgement of a frame, and the channel that sent

@@ -26,6 +26,11 @@ class Router {
   std::shared_ptr<Peer> peer(ProcessId id);
   // Returns the open link to a process, or null.
   [[nodiscard]] Link* link_to(ProcessId id) const;
+  // Returns true if there is a link to a process, and frames can pass over it now.
+  [[nodiscard]] bool reaches(ProcessId id) const {
+    const Link* link = link_to(id);
+    return link != nullptr && link->condition() == Link::Condition::sound;
+  }
   // Gives `link` to its Peer and to the engine. The engine wakes for the link when `descriptor`, if
   // there is one, is ready.
   void attach(std::unique_ptr<Link> link, int descriptor = -1);

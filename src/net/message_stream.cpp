@@ -1,7 +1,5 @@
 #include "net/message_stream.hpp"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <array>
 
@@ -30,8 +28,8 @@ std::size_t MessageReader::missing() const {
 }
 
 int MessageStream::write() {
-  if (output_.empty()) return 0;
-  const ssize_t sent = send(socket_.get(), output_.data(), output_.size(), MSG_NOSIGNAL);
+  if (output_.empty() && !stream_.has_unsent()) return 0;
+  const ssize_t sent = stream_.write(std::array{iovec_of(output_)});
   if (sent < 0) return errno == EAGAIN || errno == EINTR ? 0 : errno;
   output_.erase(0, static_cast<std::size_t>(sent));
   return 0;
@@ -39,15 +37,10 @@ int MessageStream::write() {
 
 int MessageStream::read(std::size_t most) {
   std::array<char, kReadSize> bytes;  // NOLINT(*-member-init): recv fills it
-  const ssize_t count = recv(socket_.get(), bytes.data(), std::min(most, bytes.size()), 0);
+  const ssize_t count = stream_.read(std::array{iovec{bytes.data(), std::min(most, bytes.size())}});
   if (count < 0) return errno == EINTR ? 0 : errno;
   reader.feed({bytes.data(), static_cast<std::size_t>(count)});
   return count == 0 ? kEndOfStream : 0;
-}
-
-void MessageStream::shut_down() {
-  output_.clear();
-  shutdown(socket_.get(), SHUT_RDWR);
 }
 
 }  // namespace sennit

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/descriptor.hpp"
+#include "net/stream.hpp"
 
 namespace sennit {
 
@@ -27,13 +27,16 @@ class MessageReader {
   std::size_t start_ = 0;
 };
 
-// A socket with its unsent and unread bytes. Each read or write is one system call, and returns
+// A socket with its unsent and unread bytes. Each read or write tries once, and returns
 // zero or an errno value. The owner decides when to call them, and which errors are fatal.
 class MessageStream {
  public:
   static constexpr int kEndOfStream = -1;
 
-  explicit MessageStream(Descriptor socket = {}) : socket_(std::move(socket)) {}
+  explicit MessageStream(Descriptor socket = {}) : stream_(std::move(socket)) {}
+
+  // All further bytes go through TLS. There must be no output.
+  void start_tls(const TlsContext& context, TlsRole role) { stream_.start_tls(context, role); }
 
   void queue(std::string_view message) { output_ += MessageReader::frame(message); }
   // Sends what the socket has room for. A full socket is not an error.
@@ -41,19 +44,17 @@ class MessageStream {
   // Gives `reader` at most `most` bytes. Returns EAGAIN if there are none, or kEndOfStream.
   int read(std::size_t most = kReadSize);
 
-  // Drops unsent bytes. Both ends can still read what has arrived, and then find the stream's end.
-  void shut_down();
-  void close() { socket_.close(); }
+  void close() { stream_.close(); }
 
-  [[nodiscard]] bool has_output() const { return !output_.empty(); }
-  [[nodiscard]] const Descriptor& socket() const { return socket_; }
+  [[nodiscard]] bool needs_room() const { return stream_.needs_room(!output_.empty()); }
+  [[nodiscard]] const Descriptor& socket() const { return stream_.socket(); }
 
   MessageReader reader;
 
  private:
   static constexpr std::size_t kReadSize = 16 << 10;
 
-  Descriptor socket_;
+  Stream stream_;
   std::string output_;
 };
 

@@ -70,10 +70,7 @@ void Engine::add(Source& source, int descriptor) {
   for (std::vector<Source*>* list : {&active_, &unsignalled_}) {
     list->reserve(std::bit_ceil(source_count_ + 1));
   }
-  if (descriptor >= 0) {
-    poller_.add(descriptor, EPOLLIN);
-    by_descriptor_[descriptor] = &source;
-  }
+  if (descriptor >= 0) listen(source, descriptor);
   ++source_count_;
   if (source.input() == Source::Input::signalled) ++resting_signalled_;
   if (source.input() == Source::Input::unsignalled) unsignalled_.push_back(&source);
@@ -91,6 +88,11 @@ void Engine::end_rest(Source& source) noexcept {
   source.is_active_ = true;
   active_.push_back(&source);  // add() has made room
   if (source.input() == Source::Input::signalled) --resting_signalled_;
+}
+
+void Engine::listen(Source& source, int descriptor) {
+  poller_.add(descriptor, EPOLLIN);
+  by_descriptor_[descriptor] = &source;
 }
 
 void Engine::watch_for_room(int descriptor, bool wanted) {

@@ -38,7 +38,7 @@ class Source {
   // What this process needs of a source whose poll() has found no work.
   enum class Need : std::uint8_t {
     nothing,  // Nothing waits for it. Whatever starts to wait calls Engine::activate().
-    input,    // A call waits for input, which will make the source's descriptor ready.
+    input,    // A call waits for input, which will make a descriptor of the source's ready.
     polling,  // A call waits for something that only poll() can find.
   };
 
@@ -126,6 +126,8 @@ class Engine {
   void yield_holding_lock();
 
   void add(Source& source, int descriptor = -1);
+  // Wakes `source` whenever `descriptor` is readable, until ignore(). A source may have several.
+  void listen(Source& source, int descriptor);
   void watch_for_room(int descriptor, bool wanted);
   void ignore(int descriptor);
   // Flushes pending sends and stops polling `source`. Must not be called from within step().

@@ -10,7 +10,14 @@ namespace {
 constexpr Duration kHandshakePatience = 10s;
 constexpr Duration kLongestPause = 250ms;
 
+constexpr int kMostRejections = 3;
+
 using Kind = Request::Kind;
+
+[[noreturn]] void refuse_secret(const SocketAddress& endpoint, const char* variable) {
+  refuse("the store at ", endpoint.text(), " has a different secret. Give ", variable,
+         " the same value on every rank.");
+}
 
 }  // namespace
 
@@ -105,11 +112,14 @@ bool Client::authenticate(Attempt& attempt) const {
   if (!attempt.expected_proof) {
     const auto challenge = connection.receive<Challenge>(kLongestHandshake);
     if (!challenge) return false;
-    if (challenge->magic != kMagic) {
+    if (challenge->magic != kMagic && challenge->magic != kTlsMagic) {
       connection.close(Connection::kForeign);
     } else if (challenge->name_hash != mix(0, options_.name) || connection.is_other_local_user()) {
       connection.close("another job or group is meeting there");
+    } else if ((challenge->magic == kTlsMagic) != (options_.tls != nullptr)) {
+      refuse_secret(attempt.endpoint, "SENNIT_SECRET");
     } else {
+      if (options_.tls != nullptr) connection.start_tls(*options_.tls, TlsRole::client);
       const std::uint64_t nonce = random_word();
       connection.send(
           ClientProof{.nonce = nonce,
@@ -118,9 +128,13 @@ bool Client::authenticate(Attempt& attempt) const {
     }
   }
   const auto server = connection.receive<ServerProof>(kLongestHandshake);
+  connection.flush();  // reading may have ended the TLS handshake, for which the proof waits
+  // An altered byte also fails a TLS handshake, so one failure proves nothing.
+  if (connection.why_closed() == Connection::kOtherKey && ++attempt.rejections >= kMostRejections) {
+    refuse_secret(attempt.endpoint, "SENNIT_SECRET");
+  }
   if (server && server->proof != attempt.expected_proof) {
-    refuse("the store at ", attempt.endpoint.text(),
-           " has a different secret. Give SENNIT_STORE_SECRET the same value on every rank.");
+    refuse_secret(attempt.endpoint, "SENNIT_STORE_SECRET");
   }
   return server.has_value();
 }

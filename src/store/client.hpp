@@ -38,6 +38,7 @@ class Client final : public Store {
     Duration pause = 1ms;
     std::optional<std::uint64_t> expected_proof{};  // set once the ClientProof is sent
     std::string last_outcome = "no answer";
+    int rejections = 0;  // of the TLS key
   };
 
   void connect_or_throw();

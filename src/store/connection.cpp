@@ -21,7 +21,12 @@ bool Connection::is_other_local_user() const {
 }
 
 void Connection::flush() {
-  if (const int error = is_open() ? stream_.write() : 0) close(errno_text(error));
+  if (const int error = is_open() ? stream_.write() : 0) close_on(error);
+}
+
+void Connection::close_on(int error) {
+  if (error == EKEYREJECTED) return close(kOtherKey);
+  close(error == MessageStream::kEndOfStream ? "the connection was closed" : errno_text(error));
 }
 
 void Connection::close(std::string_view reason) {
@@ -35,8 +40,7 @@ std::optional<std::string> Connection::receive_bytes(std::size_t limit) try {
     // Later messages stay in the socket, so that poll() reports them.
     const int error = stream_.read(stream_.reader.missing());
     if (error == EAGAIN) break;
-    if (error == 0) continue;
-    close(error == MessageStream::kEndOfStream ? "the connection was closed" : errno_text(error));
+    if (error != 0) close_on(error);
   }
   return std::nullopt;
 } catch (const Error&) {

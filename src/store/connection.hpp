@@ -26,6 +26,8 @@ class Connection {
     flush();
   }
   void flush();
+  // All that is sent or received from now on goes through TLS.
+  void start_tls(const TlsContext& context, TlsRole role) { stream_.start_tls(context, role); }
 
   // The next message, once all of it is here. It may be at most `limit` bytes long.
   template <class Message>
@@ -40,7 +42,7 @@ class Connection {
   void close(std::string_view reason);
 
   [[nodiscard]] bool is_open() const { return static_cast<bool>(stream_.socket()); }
-  [[nodiscard]] bool is_sending() const { return stream_.has_output(); }
+  [[nodiscard]] bool is_sending() const { return stream_.needs_room(); }
   [[nodiscard]] const std::string& why_closed() const { return why_closed_; }
   // Whether this is a Unix socket whose other end belongs to another user.
   [[nodiscard]] bool is_other_local_user() const;
@@ -50,9 +52,11 @@ class Connection {
   }
 
   static constexpr std::string_view kForeign = "something other than a Sennit store is there";
+  static constexpr std::string_view kOtherKey = "it has a different SENNIT_SECRET";
 
  private:
   std::optional<std::string> receive_bytes(std::size_t limit);
+  void close_on(int error);
 
   MessageStream stream_;
   std::string why_closed_;

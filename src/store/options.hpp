@@ -6,6 +6,7 @@
 
 #include "base/clock.hpp"
 #include "base/log.hpp"
+#include "net/tls.hpp"
 
 namespace sennit::store {
 
@@ -13,7 +14,8 @@ struct StoreOptions {
   // Distinguishes this store from those of other jobs or groups at the same address.
   std::string name;
   int ranks = 1;
-  std::string secret{};  // empty means none
+  std::string secret{};             // empty means none
+  const TlsContext* tls = nullptr;  // null unless SENNIT_SECRET is set
   Duration timeout = kForever;
   // Called at least every kWaitSlice during a wait. What it throws ends the wait.
   std::function<void()> check_interrupt = [] {};

@@ -1,8 +1,9 @@
 // The messages between a store's server and its clients.
 //
 // The server sends its Challenge first, so a client sends nothing to another service's port.
-// Each side then proves that it knows the secret, without sending it. After that the client makes
-// one Request at a time, and each gets a Reply.
+// With SENNIT_SECRET, all that follows goes through TLS. Each side then proves that it knows the
+// store's secret, without sending it. After that the client makes one Request at a time, and each
+// gets a Reply.
 #pragma once
 
 #include <cstddef>
@@ -15,6 +16,8 @@
 namespace sennit::store {
 
 inline constexpr std::uint64_t kMagic = 0x3165'726f'7473'6e73;  // "snstore1"
+// Stands in a Challenge in place of kMagic, if TLS follows.
+inline constexpr std::uint64_t kTlsMagic = 0x5465'726f'7473'6e73;  // "snstoreT"
 
 inline constexpr std::size_t kLongestKey = 1 << 10;
 inline constexpr std::size_t kLongestValue = 64 << 10;
@@ -66,8 +69,5 @@ enum class Prover : std::uint8_t { client, server };
 
 std::uint64_t proof_of(std::string_view secret, Prover prover, std::uint64_t server_nonce,
                        std::uint64_t client_nonce);
-
-// SipHash-2-4, a keyed hash that cannot be forged without the key.
-std::uint64_t sip_hash(std::uint64_t key_low, std::uint64_t key_high, std::string_view message);
 
 }  // namespace sennit::store

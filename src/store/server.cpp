@@ -122,7 +122,11 @@ void Server::accept_clients() {
     if (count_sessions(false) >= options_.ranks + kSpareClients) drop_oldest_unauthenticated();
     Session& session = sessions_.emplace_back(
         Session{std::move(connection), random_word(), Clock::now() + kProofPatience});
-    session.connection.send(Challenge{.name_hash = mix(0, options_.name), .nonce = session.nonce});
+    // A new socket has room for all of this.
+    session.connection.send(Challenge{.magic = options_.tls != nullptr ? kTlsMagic : kMagic,
+                                      .name_hash = mix(0, options_.name),
+                                      .nonce = session.nonce});
+    if (options_.tls != nullptr) session.connection.start_tls(*options_.tls, TlsRole::server);
   }
 }
 
@@ -147,6 +151,7 @@ void Server::serve_session(Session& session) {
 
 void Server::authenticate(Session& session) {
   const auto client = session.connection.receive<ClientProof>(kLongestHandshake);
+  if (session.connection.why_closed() == Connection::kOtherKey) warn_of_refusal("SENNIT_SECRET");
   if (!client) return;
   const auto proof = [&](Prover prover) {
     return proof_of(options_.secret, prover, session.nonce, client->nonce);
@@ -157,13 +162,16 @@ void Server::authenticate(Session& session) {
   } else if (client->proof != proof(Prover::client)) {
     session.connection.send(ServerProof{});
     session.connection.close("it does not know the secret");
-    if (!std::exchange(has_refused_, true)) {
-      options_.log.warn("a process was not let into the group: its SENNIT_STORE_SECRET differs.");
-    }
+    warn_of_refusal("SENNIT_STORE_SECRET");
   } else {
     session.connection.send(ServerProof{proof(Prover::server)});
     session.is_authenticated = true;
   }
+}
+
+void Server::warn_of_refusal(const char* variable) {
+  if (std::exchange(has_refused_, true)) return;
+  options_.log.warn("a process was not let into the group: its ", variable, " differs.");
 }
 
 void Server::answer(Session& session, const Request& request) {

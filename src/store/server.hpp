@@ -47,6 +47,7 @@ class Server final : public Store {
   void drop_oldest_unauthenticated();
   void serve_session(Session& session);
   void authenticate(Session& session);
+  void warn_of_refusal(const char* variable);
   void answer(Session& session, const Request& request);
   void answer_if_due(Session& session);
   [[nodiscard]] std::size_t count_sessions(bool authenticated) const;

@@ -159,6 +159,8 @@ class Trace {
     const auto report = evidence_.reports.find(target.process);
     if (report == evidence_.reports.end()) {
       culprits_.push_back({evidence_.why_silent(target.process), target, path_});
+    } else if (evidence_.is_link_down(path_.back().who.process, target.process)) {
+      culprits_.push_back({Cause::unreachable, target, path_});
     } else if (const auto hop = blocker(report->second, target, path_.back())) {
       follow(*hop);
     } else if (!has_made(report->second, path_.back()) ||

@@ -51,6 +51,7 @@ void Watch::receive(ProcessId /*from*/, const notice::DialBack& call) {
   const WatchedGroup* group = find(call.group_handle);
   if (group == nullptr || !group->roster.has(call.callee)) return;
   if (call.callee != group->roster.rank) return route(*group, call);
+  router_.engine().catch_up();  // which finds out if the link has been reset
   connections_.dial(call.caller, Purpose::data);
   connections_.dial(call.caller, Purpose::watch);
 }

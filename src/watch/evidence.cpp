@@ -57,6 +57,17 @@ const CallProgress* Evidence::progress(int rank) const {
   return seen == nullptr ? nullptr : &seen->progress;
 }
 
+bool Evidence::is_link_down(ProcessId one, ProcessId other) const {
+  const auto says_so = [this](ProcessId from, ProcessId about) {
+    const auto report = reports.find(from);
+    return report != reports.end() &&
+           std::ranges::any_of(report->second.links(), [about](const LinkReport& link) {
+             return link.peer == about && link.is_down;
+           });
+  };
+  return says_so(one, other) || says_so(other, one);
+}
+
 Cause Evidence::why_silent(ProcessId process) const {
   if (any_departure(process) != nullptr) return Cause::dead;
   return cut_off_.contains(process) ? Cause::unreachable : Cause::frozen;

@@ -151,9 +151,9 @@ std::optional<Failure> HangDetector::examine(WatchedGroup& group, PendingCall& c
     if (auto failure = check_link(watch_, group, call, rank)) return failure;
     if (!probe_is_due || !probed_.emplace(rank, call.lane).second) continue;
     watch_.probe(group, rank, call.lane);
-    const bool lacks_link =
-        !takes_any(call) && group.state.channels.router().link_to(peer) == nullptr;
-    if (stuck > 2 * kSettleTime && (lacks_link || !watch_.connections().is_connected(peer))) {
+    const bool lacks_link = !takes_any(call) && !group.state.channels.router().reaches(peer);
+    const Connections& connections = watch_.connections();
+    if (stuck > 2 * kSettleTime && (lacks_link || !connections.is_connected(peer))) {
       watch_.request_link(group, rank);
     }
   }

@@ -27,24 +27,24 @@ std::optional<Failure> check_link(const Watch& watch, WatchedGroup& group, const
   };
 
   const bool is_connected = connections.is_connected(peer.id);
-  if (stuck > std::min<Duration>(limit, 2s) && connections.silence(peer.id) > limit) {
-    return unreachable(
-        concat("has been unreachable for ", seconds_text(connections.silence(peer.id))),
-        "\nIts host acknowledges nothing: it is down, or the network to it is. To wait longer, "
-        "raise SENNIT_UNREACHABLE_SECONDS.");
+  if (stuck > std::min<Duration>(limit, 2s)) {
+    if (const auto outage = connections.outage(peer.id); outage && outage->length > limit) {
+      return unreachable(concat("has been unreachable for ", seconds_text(outage->length)),
+                         outage->details + "\nTo wait longer, raise SENNIT_UNREACHABLE_SECONDS.");
+    }
   }
   const GroupChannels::PeerChannels* other = group.state.channels.find(rank);
   if (other != nullptr && other->peer->closed && is_connected &&
       now - group.broken_links.try_emplace(rank, now).first->second > kBrokenLinkGrace) {
     return unreachable(
         concat("is running, but the link to it broke (", other->peer->why_closed, ')'),
-        "\nCheck the network between the two hosts. A new group will make a new link.");
+        "\nLook for an error in its output. A new group will make a new link.");
   }
   const DialFailure* dial = connections.failure(peer.id, Purpose::data);
   std::optional<std::string> lack;
   if (dial != nullptr && dial->is_local_error) {
     lack = dial->report;
-  } else if (takes_any(call) || group.state.channels.router().link_to(peer.id) == nullptr) {
+  } else if (takes_any(call) || !group.state.channels.router().reaches(peer.id)) {
     lack = connections.why_not_accepting(kLocalErrorGrace);
     if (lack) lack = concat("\nIt cannot accept connections: ", *lack);
   }

@@ -44,6 +44,22 @@ const Record* CallProgress::find(Lane lane, std::uint64_t number) const {
   return record == known.end() ? nullptr : &*record;
 }
 
+std::optional<LinkList> list_links(std::vector<LinkReport> links, int job_size) {
+  constexpr std::ptrdiff_t kLinksInJob = 1024;
+  constexpr std::ptrdiff_t kTroubledInProcess = 4;
+  if (links.empty()) return std::nullopt;
+  std::ranges::stable_sort(links, std::greater(), [](const LinkReport& link) {
+    return std::pair(link.is_down, link.has_had_trouble());
+  });
+  const std::ptrdiff_t troubled = std::ranges::count_if(links, &LinkReport::has_had_trouble);
+  const std::ptrdiff_t wanted =
+      std::max(kLinksInJob / job_size, std::min(troubled, kTroubledInProcess));
+  const std::size_t all = links.size();
+  links.resize(std::min(all, static_cast<std::size_t>(wanted)));
+  const auto unlisted = static_cast<std::uint32_t>(all - links.size());
+  return LinkList{std::move(links), unlisted};
+}
+
 const View* Report::view_of(std::uint64_t group) const {
   const auto view = std::ranges::find(views, group, &View::group);
   return view == views.end() ? nullptr : &*view;

@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "connect/link_report.hpp"
 #include "state/group_state.hpp"
 
 namespace sennit {
@@ -86,11 +88,26 @@ struct View {
   std::vector<Departure> departures;
 };
 
+// Some of a process's links. Those that have had trouble come first.
+struct LinkList {
+  static auto fields(auto& self) { return std::tie(self.links, self.unlisted); }
+
+  std::vector<LinkReport> links;
+  std::uint32_t unlisted = 0;
+};
+
+// Chooses from a process's links, so that a job query stays small in a job of any size.
+std::optional<LinkList> list_links(std::vector<LinkReport> links, int job_size);
+
 struct Report {
+  [[nodiscard]] std::span<const LinkReport> links() const {
+    return tcp ? std::span(tcp->links) : std::span<const LinkReport>();
+  }
   [[nodiscard]] const View* view_of(std::uint64_t group) const;
 
   static auto fields(auto& self) {
-    return std::tie(self.process, self.host, self.pid, self.views, self.last_error, self.cut_off);
+    return std::tie(self.process, self.host, self.pid, self.views, self.last_error, self.cut_off,
+                    self.tcp);
   }
 
   ProcessId process = 0;
@@ -101,6 +118,7 @@ struct Report {
   // wait for the process then blame that error's cause instead.
   std::optional<Failure> last_error;
   std::vector<ProcessId> cut_off;  // peers whose hosts have stopped acknowledging
+  std::optional<LinkList> tcp{};   // empty if the process uses no TCP
 };
 
 using Reports = std::map<ProcessId, Report>;

@@ -82,7 +82,9 @@ struct Row {
          {"number", or_null(shown.number != 0, json::number(shown.number))},
          {"milliseconds", or_null(wait != nullptr, json::number(waiting.milliseconds))},
          {"site", or_null(!waiting.site.empty(), printable_json(waiting.site))},
-         {"waiting_for", json::list(ranks)}});
+         {"waiting_for", json::list(ranks)},
+         {"links", json::list(links)},
+         {"unlisted_links", json::number(unlisted_links)}});
   }
 
   int rank;
@@ -92,6 +94,8 @@ struct Row {
   const Record* call = nullptr;
   const Wait* wait = nullptr;
   std::vector<int> awaited{};
+  std::vector<std::string> links{};  // as JSON
+  std::uint32_t unlisted_links = 0;
 };
 
 Row row_of(const Evidence& evidence, int rank) {
@@ -122,6 +126,12 @@ Row row_of(const Evidence& evidence, int rank) {
     row.call = last_call_in(failed->progress);
   } else if (evidence.view(rank) != nullptr) {
     row.state = "running";
+  }
+  if (report == evidence.reports.end()) return row;
+  row.unlisted_links = report->second.tcp.value_or(LinkList{}).unlisted;
+  for (const LinkReport& link : report->second.links()) {
+    const int peer = evidence.roster.rank_of(link.peer);
+    if (peer >= 0) row.links.push_back(link.json(evidence.roster.global(peer)));
   }
   return row;
 }
@@ -156,6 +166,15 @@ std::pair<bool, std::string> verdict(const Watch::Groups& groups, const Evidence
       if (view.failure)
         return {false, view.failure->message.substr(0, view.failure->message.find('\n'))};
     }
+  }
+  for (const auto& [process, report] : world.reports) {
+    const std::span links = report.links();
+    const auto down = std::ranges::find(links, true, &LinkReport::is_down);
+    if (down == links.end() || !world.has_answered(down->peer)) continue;
+    const std::array ends{world.roster.rank_of(process), world.roster.rank_of(down->peer)};
+    if (std::ranges::min(ends) < 0) continue;
+    return {false, concat("no path works between ", world.introduce(ends[0]), " and ",
+                          world.introduce(ends[1]))};
   }
   // Last, look for silent ranks, and for slow waits in groups that this process is not in.
   for (int rank = 0; rank < world.roster.size(); ++rank) {

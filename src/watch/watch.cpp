@@ -290,6 +290,7 @@ void Watch::tell_neighbours(const Roster& roster, ProcessId except,
 Report Watch::report() const {
   const ProcessInfo& self = connections_.self();
   Report report{self.id, self.host, self.pid, {}, last_error(), {}};
+  report.tcp = list_links(connections_.link_reports(), job_size());
   const Instant now = Clock::now();
   for (const auto& [group_handle, group] : groups_) report.views.push_back(group.view(now));
   for (const ProcessId peer : connections_.connected_peers()) {
@@ -339,13 +340,20 @@ void Watch::on_lost(ProcessId peer) {
     const int rank = roster.rank_of(peer);
     if (rank >= 0 || !group.state.is_joined) group.lost.insert(peer);
     if (rank < 0 || group.farewells.contains(rank)) continue;
-    // A closed control connection does not prove a death, even within a host. The peer is dialled
-    // again, and a call gives up on it only if that fails too.
+    // Either end may have ended the control connection for a reason of its own. So the peer is
+    // dialled afresh, and a call gives up on it only if that fails too.
     connections_.dial(roster[rank].process, Purpose::watch);
   }
   keep_ticking();
   urgent_query_.on_lost(peer);
   routine_query_.on_lost(peer);
+}
+
+const ProcessInfo* Watch::find_process(ProcessId id) const {
+  for (const auto& [group_handle, group] : groups_) {
+    if (const int rank = group.roster.rank_of(id); rank >= 0) return &group.roster[rank].process;
+  }
+  return nullptr;
 }
 
 void Watch::receive(ProcessId from, const notice::Probe& probe) {

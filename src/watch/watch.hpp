@@ -77,6 +77,7 @@ class Watch final : public Connections::Client, JobQuery::Client {
   void on_message(ProcessId from, std::string_view bytes) override;
   void on_connected(ProcessId peer) override;
   void on_lost(ProcessId peer) override;
+  [[nodiscard]] const ProcessInfo* find_process(ProcessId id) const override;
 
   // Called at each tick. The watch ticks while calls are made, and for a second afterwards.
   std::function<void()> on_tick = [] {};

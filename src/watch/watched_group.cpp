@@ -15,10 +15,17 @@ bool WatchedGroup::is_drained(int rank) const {
   if (!has_gone(rank)) return false;
   const GroupChannels::PeerChannels* other = state.channels.find(rank);
   if (other != nullptr && other->peer->closed) return true;
-  if (const auto farewell = farewells.find(rank); farewell != farewells.end()) {
-    return (other != nullptr ? other->frames_received() : 0) >= farewell->second.frames;
+  const Router& router = state.channels.router();
+  const ProcessId process = roster[rank].process.id;
+  const auto farewell = farewells.find(rank);
+  if (farewell == farewells.end()) return !router.reaches(process);
+  // A rank that has left the group, and still runs, sends again what a broken link has lost.
+  const Link* link = router.link_to(process);
+  if (link != nullptr && !router.reaches(process) &&
+      (lost.contains(process) || link->condition() == Link::Condition::abandoned)) {
+    return true;
   }
-  return state.channels.router().link_to(roster[rank].process.id) == nullptr;
+  return (other != nullptr ? other->frames_received() : 0) >= farewell->second.frames;
 }
 
 CallProgress WatchedGroup::progress(std::size_t history) const {

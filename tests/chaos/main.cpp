@@ -1,4 +1,5 @@
-// chaos FIRST [LAST [AT_ONCE]]: plays each seed of a range. A single seed is shown in full.
+// chaos [network] FIRST [LAST [AT_ONCE]]: plays each seed of a range, with one fault that must be
+// named, or with the network's faults. A single seed is shown in full.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,6 +21,7 @@ struct Result {
   bool passed;
   bool had_errors;
   Duration delay;
+  std::array<int, 3> mishaps;
 };
 
 Result play_seed(std::uint64_t seed, const Plan& plan, bool shows_all) {
@@ -29,7 +31,8 @@ Result play_seed(std::uint64_t seed, const Plan& plan, bool shows_all) {
                         verdict.transcript, "\n\n")
               << std::flush;
   }
-  return {verdict.complaint.empty(), verdict.delay.has_value(), verdict.delay.value_or(0s)};
+  return {verdict.complaint.empty(), verdict.delay.has_value(), verdict.delay.value_or(0s),
+          verdict.mishaps};
 }
 
 // A seed computes briefly and then sleeps. If many computed together, timeouts would run out on
@@ -44,11 +47,13 @@ void wait_for_a_lull() {
   }
 }
 
-int play_seeds(std::uint64_t first, std::uint64_t last, std::uint64_t at_once) {
-  const bool can_cut = Network::is_possible();
+int play_seeds(decltype(Plan::draw)& draw, std::uint64_t first, std::uint64_t last,
+               std::uint64_t at_once) {
+  const bool can_cut = Network::has_firewall();
   if (!can_cut) {
-    std::cout << "No links are cut: that takes root's rights and iproute2." << '\n' << std::flush;
-    record_skip("chaos/cut", "it takes root's rights and iproute2");
+    std::cout << "No links are cut: that takes root's rights, iproute2 and nftables." << '\n'
+              << std::flush;
+    record_skip("chaos/cut", "it takes root's rights, iproute2 and nftables");
   }
   const std::span results(share<Result>(last - first + 1), last - first + 1);
   std::uint64_t running = 0;
@@ -57,7 +62,7 @@ int play_seeds(std::uint64_t first, std::uint64_t last, std::uint64_t at_once) {
     const pid_t pid = fork();
     if (pid < 0) throw std::runtime_error("cannot fork");
     if (pid == 0) {
-      results[seed - first] = play_seed(seed, Plan::draw(seed, can_cut), first == last);
+      results[seed - first] = play_seed(seed, draw(seed, can_cut), first == last);
       _exit(0);
     }
     ++running;
@@ -67,16 +72,26 @@ int play_seeds(std::uint64_t first, std::uint64_t last, std::uint64_t at_once) {
 
   std::map<std::string, std::vector<Duration>> delays;
   std::string failed;
+  std::array<int, 3> mishaps{};
+  std::size_t steps = 0;
   for (std::uint64_t seed = first; seed <= last; ++seed) {
-    const Plan plan = Plan::draw(seed, can_cut);
+    const Plan plan = draw(seed, can_cut);
     const Result& result = results[seed - first];
     if (!result.passed) failed += concat(' ', seed);
+    steps += plan.steps.size();
+    for (std::size_t kind = 0; kind < mishaps.size(); ++kind)
+      mishaps.at(kind) += result.mishaps.at(kind);
     if (!result.had_errors) continue;
     delays[concat(kFaultNames.at(static_cast<std::size_t>(plan.fault)),
                   plan.is_prompt() ? "" : ", which may need a timeout")]
         .push_back(result.delay);
   }
-  std::cout << "From the fault to the last error:\n";
+  if (&draw == &Plan::draw_for_network) {
+    std::cout << concat(steps, " steps met ", mishaps[0], " resets, ", mishaps[1],
+                        " altered bytes and ", mishaps[2], " black holes.\n");
+    if (mishaps[0] + mishaps[1] == 0) failed += " (no fault happened)";
+  }
+  if (!delays.empty()) std::cout << "From the fault to the last error:\n";
   for (auto& [fault, times] : delays) {
     std::ranges::sort(times);
     std::cout << "  " << fault << ": " << times.size() << " seeds with errors, median "
@@ -91,6 +106,12 @@ int play_seeds(std::uint64_t first, std::uint64_t last, std::uint64_t at_once) {
 }  // namespace sennit::test
 
 int main(int count, char** words) try {
+  using sennit::test::Plan;
+  const bool is_network = count > 1 && std::string_view(words[1]) == "network";
+  if (is_network) {
+    ++words;
+    --count;
+  }
   std::vector<std::uint64_t> numbers;
   for (const std::string_view word : std::span(words, count).subspan(1)) {
     const auto parsed = std::from_chars(word.begin(), word.end(), numbers.emplace_back());
@@ -98,11 +119,11 @@ int main(int count, char** words) try {
   }
   if (count < 2 || count > 4 || (count > 2 && numbers[1] < numbers[0]) ||
       (count == 4 && numbers[2] == 0)) {
-    std::cerr << "usage: chaos FIRST_SEED [LAST_SEED [HOW_MANY_AT_ONCE]]\n";
+    std::cerr << "usage: chaos [network] FIRST_SEED [LAST_SEED [HOW_MANY_AT_ONCE]]\n";
     return 2;
   }
-  return sennit::test::play_seeds(numbers[0], numbers[count > 2 ? 1 : 0],
-                                  count > 3 ? numbers[2] : 24);
+  return sennit::test::play_seeds(is_network ? Plan::draw_for_network : Plan::draw, numbers[0],
+                                  numbers[count > 2 ? 1 : 0], count > 3 ? numbers[2] : 24);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -27,7 +27,7 @@ class Dice {
   std::mt19937_64 engine_;
 };
 
-void draw_steps(Plan& plan, Dice& dice) {
+void draw_steps(Plan& plan, Dice& dice, std::size_t odds_of_long = 12) {
   plan.steps.push_back({Step::Action::join});
   for (int left = 5 + dice.below(25); left > 0; --left) {
     if (plan.groups.size() < 4 && dice.one_in(6)) {
@@ -43,9 +43,9 @@ void draw_steps(Plan& plan, Dice& dice) {
     // The largest exceed a channel's credit.
     const bool has_parts = step.kind != Kind::all_reduce && step.kind != Kind::reduce &&
                            step.kind != Kind::broadcast && step.kind != Kind::send;
-    const std::size_t most = dice.one_in(12)  ? 8000 / (has_parts ? members : 1)
-                             : dice.one_in(3) ? 200
-                                              : 4;
+    const std::size_t most = dice.one_in(odds_of_long) ? 8000 / (has_parts ? members : 1)
+                             : dice.one_in(3)          ? 200
+                                                       : 4;
     step.count = 64 * dice.below(most) + plan.steps.size();
     step.root = dice.below(members);
     step.wait_after = dice.one_in(4) ? 1 + dice.below(3) : 0;
@@ -68,7 +68,48 @@ void draw_fault(Plan& plan, Dice& dice, bool can_cut) {
   if (plan.fault == Fault::cut) plan.placement[(plan.victim + 1) % plan.size()] = 3;
 }
 
+// Every step gets a mishap on at least one of its ranks. A black hole takes seconds to find, so a
+// plan has only a few.
+void draw_mishaps(Plan& plan, Dice& dice) {
+  for (Step& step : plan.steps) {
+    const std::size_t bytes = step.action == Step::Action::call ? 4 * step.count + 48 : 22'000;
+    const int certain = plan.groups[step.group][step.root];
+    for (int rank = 0; rank < plan.size(); ++rank) {
+      if (rank != certain && (plan.part_of(rank, step) < 0 || !dice.one_in(3))) continue;
+      const auto kind = dice.one_in(2) ? Mishap::Kind::reset : Mishap::Kind::altered_byte;
+      const std::size_t within = dice.one_in(4) ? 64 : dice.one_in(2) ? bytes : 1 + bytes / 4;
+      step.mishaps.push_back({kind, rank, static_cast<std::size_t>(dice.below(within))});
+    }
+  }
+  for (int holes = 1 + dice.below(2); holes > 0; --holes) {
+    plan.steps[dice.below(plan.steps.size())].mishaps.front().kind = Mishap::Kind::black_hole;
+  }
+}
+
 }  // namespace
+
+Plan Plan::draw_for_network(std::uint64_t seed, bool can_cut) {
+  Dice dice(seed);
+  Plan plan;
+  plan.fault = Fault::network;
+  plan.placement.resize(dice.one_in(6) ? 6 + dice.below(4) : 2 + dice.below(4));
+  const int hosts = 2 + dice.below(2);
+  for (int& host : plan.placement) host = dice.below(hosts);
+  plan.victim = dice.below(plan.size());
+  plan.placement[(plan.victim + 1) % plan.size()] = 3;
+  plan.only_tcp = dice.one_in(2);
+  plan.ranks_leave = !dice.one_in(3);
+  plan.has_secret = plan.size() <= 3 && dice.one_in(3);
+  plan.groups.emplace_back(plan.size());
+  std::iota(plan.groups[0].begin(), plan.groups[0].end(), 0);
+  draw_steps(plan, dice, 5);
+  draw_mishaps(plan, dice);
+  if (dice.one_in(4) && can_cut) plan.lost_interface = dice.one_in(3) ? "net2" : "net1";
+  plan.fault_step = dice.below(plan.steps.size());
+  plan.fault_delay = std::chrono::microseconds(dice.below(std::size_t{1} << dice.below(16)));
+  plan.timeout = 40s;
+  return plan;
+}
 
 Plan Plan::draw(std::uint64_t seed, bool can_cut) {
   Dice dice(seed);
@@ -113,7 +154,8 @@ std::string Plan::describe() const {
   std::string text =
       concat(kFaultNames.at(static_cast<std::size_t>(fault)), " on rank ", victim, " at step ",
              fault_step, "; hosts", list(placement), only_tcp ? "; only TCP" : "", "; ranks ",
-             ranks_leave ? "leave" : "stay");
+             ranks_leave ? "leave" : "stay", has_secret ? "; TLS" : "",
+             lost_interface.empty() ? "" : "; loses ", lost_interface);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];
     text += concat("\n  ", i, ": g", step.group, ' ');
@@ -122,6 +164,11 @@ std::string Plan::describe() const {
                          step.wait_after > 0 ? concat(" pending for ", step.wait_after) : "")
                 : concat(step.action == Step::Action::join ? "join" : "subgroup",
                          list(groups[step.group]));
+    for (const Mishap& mishap : step.mishaps) {
+      constexpr std::array kNames{"reset", "altered byte", "black hole"};
+      text += concat("; ", kNames.at(static_cast<std::size_t>(mishap.kind)), " on ", mishap.rank,
+                     " after ", mishap.after_bytes);
+    }
   }
   return text;
 }

@@ -1,4 +1,5 @@
-// A random program for several groups, and the one fault that befalls it.
+// A random program for several groups, and what befalls it: one fault that must be named, or many
+// of the network, which must fail no call.
 #pragma once
 
 #include <cstdint>
@@ -10,9 +11,18 @@
 
 namespace sennit::test {
 
-enum class Fault : std::uint8_t { none, kill, stop, exit, leave, change, skip, cut };
-inline constexpr std::array kFaultNames{"none",  "kill",   "stop", "exit",
-                                        "leave", "change", "skip", "cut"};
+enum class Fault : std::uint8_t { none, kill, stop, exit, leave, change, skip, cut, network };
+inline constexpr std::array kFaultNames{"none",   "kill", "stop", "exit",   "leave",
+                                        "change", "skip", "cut",  "network"};
+
+// What the network does to the connection on which a rank writes.
+struct Mishap {
+  enum class Kind : std::uint8_t { reset, altered_byte, black_hole };
+
+  Kind kind = Kind::reset;
+  int rank = 0;
+  std::size_t after_bytes = 0;  // that the rank writes over TCP, from the start of the step
+};
 
 struct Step {
   enum class Action : std::uint8_t { join, subgroup, call };
@@ -23,10 +33,12 @@ struct Step {
   std::size_t count = 0;      // unlike that of any other step, so that no call passes for another
   int root = 0;
   std::size_t wait_after = 0;  // how many later steps it stays pending for
+  std::vector<Mishap> mishaps{};
 };
 
 struct Plan {
   static Plan draw(std::uint64_t seed, bool can_cut);
+  static Plan draw_for_network(std::uint64_t seed, bool can_cut);
 
   [[nodiscard]] int size() const { return static_cast<int>(placement.size()); }
   // A rank's number in the step's group; negative if it takes no part in the step.
@@ -48,6 +60,11 @@ struct Plan {
   std::size_t fault_step = 0;
   Duration fault_delay{};  // from the start of that step, for a kill, a stop or a cut
   std::chrono::milliseconds timeout{};
+
+  // For the network's faults. If an interface is named, there are two, and that one stops carrying
+  // anything at the time of the fault.
+  std::string lost_interface;
+  bool has_secret = false;
 };
 
 }  // namespace sennit::test

@@ -1,5 +1,6 @@
 #include "chaos/play.hpp"
 
+#include "chaos/mishaps.hpp"
 #include "support/network.hpp"
 #include "support/processes.hpp"
 
@@ -128,16 +129,20 @@ class Call {
 struct Stage {
   std::optional<Network> network;
   std::atomic<Duration>& struck_at = *share<std::atomic<Duration>>(1);
+  MishapCounts& mishaps = *share<MishapCounts>(1);
 };
 
 void strike(const Plan& plan, const Stage& stage) {
   stage.struck_at = std::chrono::steady_clock::now().time_since_epoch();
   if (plan.fault == Fault::leave) close_all_groups();
   if (plan.fault == Fault::leave || plan.fault == Fault::exit) _exit(0);
-  if (plan.fault != Fault::kill && plan.fault != Fault::stop && plan.fault != Fault::cut) return;
+  if (plan.fault != Fault::kill && plan.fault != Fault::stop && !stage.network) return;
   std::thread([&plan, &stage] {
     std::this_thread::sleep_for(plan.fault_delay);
     stage.struck_at = std::chrono::steady_clock::now().time_since_epoch();
+    if (plan.fault == Fault::network) {
+      return stage.network->firewall(1, concat("iifname ", plan.lost_interface, " drop"));
+    }
     if (stage.network) return stage.network->ip(1, "link set net1 down");
     kill(getpid(), plan.fault == Fault::kill ? SIGKILL : SIGSTOP);
   }).detach();
@@ -157,6 +162,9 @@ void perform(const Plan& plan, Rank& own, const Stage& stage, std::list<Call>& p
     const Step& step = plan.steps[index];
     const bool is_struck = own.rank == plan.victim && index == plan.fault_step;
     if (is_struck) strike(plan, stage);
+    for (const Mishap& mishap : step.mishaps) {
+      if (mishap.rank == own.rank) arm(mishap, stage.mishaps);
+    }
     if (plan.part_of(own.rank, step) < 0 || (is_struck && plan.fault == Fault::skip)) continue;
     Group*& group = groups[step.group];
     const std::string name = concat('g', step.group);
@@ -181,6 +189,7 @@ std::string judge_error(const Plan& plan, int rank, const Outcome& outcome) {
   bool is_right = false;
   switch (plan.fault) {
     case Fault::none:
+    case Fault::network:
       break;
     case Fault::kill:
     case Fault::exit:
@@ -242,7 +251,7 @@ Verdict play(const Plan& plan) {
   Processes processes{{plan.placement, {.timeout = plan.timeout}}};
   processes.leave = plan.ranks_leave;
   // An error may have to pass from group to group, each time after a timeout.
-  processes.patience = plan.is_prompt() ? 15s : 30s;
+  processes.patience = plan.is_prompt() ? 15s : plan.fault == Fault::network ? 60s : 30s;
   if (plan.fault == Fault::stop) processes.absent = {plan.victim};
   if (plan.only_tcp) processes.job.environment["SENNIT_LINKS"] = "tcp";
   Stage stage;
@@ -251,6 +260,12 @@ Verdict play(const Plan& plan) {
     processes.job.environment["SENNIT_INTERFACES"] = "";
     processes.job.environment["SENNIT_UNREACHABLE_SECONDS"] = "2";
   }
+  if (!plan.lost_interface.empty()) {
+    stage.network.emplace().connect();
+    stage.network->connect("net2", {"10.78.0.1/24", "10.78.0.2/24"});
+    processes.job.environment["SENNIT_INTERFACES"] = "";
+  }
+  if (plan.has_secret) processes.job.environment["SENNIT_SECRET"] = "a secret";
   std::list<Call> pending;
   const std::vector<Outcome> outcomes =
       processes.run([&](Rank& own) { perform(plan, own, stage, pending); });
@@ -267,9 +282,10 @@ Verdict play(const Plan& plan) {
     transcript << "\nrank " << rank << ' ' << outcomes[rank];
   }
   verdict.transcript = transcript.str();
+  std::ranges::copy(stage.mishaps, verdict.mishaps.begin());
   if (!std::filesystem::is_empty(home.path)) verdict.complaint += " Files were left.";
-  // The `ip` that cuts a link is the test's own, and may outlive the rank that ran it.
-  if (plan.fault != Fault::cut && waitpid(-1, nullptr, WNOHANG) >= 0) {
+  // The program that cuts a link is the test's own, and may outlive the rank that ran it.
+  if (!stage.network && waitpid(-1, nullptr, WNOHANG) >= 0) {
     verdict.complaint += " A process was left.";
   }
   return verdict;

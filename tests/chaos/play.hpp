@@ -12,6 +12,7 @@ struct Verdict {
   std::string transcript;
   // From the fault to the last rank's error; none if no rank got one.
   std::optional<Duration> delay;
+  std::array<int, 3> mishaps{};  // how many of each kind happened
 };
 
 // Zeroed memory that forked children share with this process, for as long as it lives.

@@ -1,44 +1,8 @@
-// Two hosts, which are network namespaces, and what can go wrong between them.
-#include "support/network.hpp"
-
-#include <netinet/in.h>
-
-#include "net/address.hpp"
-#include "support/expectations.hpp"
+// How two hosts find each other, or say why they cannot.
+#include "connect/two_hosts.hpp"
 
 namespace sennit::test {
 namespace {
-
-class TwoHosts : public testing::Test {
- protected:
-  void SetUp() override {
-    if (!Network::has_firewall()) GTEST_SKIP() << "it takes root's rights, iproute2 and nftables";
-    network = std::make_unique<Network>();
-  }
-
-  // Even ranks are on one host and odd ranks on the other. The hosts have the same name, and
-  // nothing is set but `environment`.
-  std::vector<Outcome> run(int size, const Environment& environment,
-                           const std::function<void(Rank&)>& body = sum) const {
-    Processes ranks{{placed(size), {.timeout = timeout}, environment}};
-    ranks.job.environment.try_emplace("SENNIT_INTERFACES", "");
-    ranks.job.environment["SENNIT_HOST"] = "";
-    return ranks.run([&](Rank& own) {
-      network->enter(own.rank % 2);
-      body(own);
-    });
-  }
-
-  static void sum(Rank& own) { check_sum(own.join(), 1 << 16); }
-
-  static void meet(const Rank& own) {
-    own.announce(concat("met-", own.rank));
-    own.await(concat("met-", 1 - own.rank));
-  }
-
-  std::unique_ptr<Network> network;
-  std::chrono::milliseconds timeout = 5min;
-};
 
 TEST_F(TwoHosts, FindTheOneWorkingInterfaceAmongDecoys) {
   for (const int host : {0, 1}) {
@@ -189,30 +153,6 @@ TEST_F(TwoHosts, RideOutAnOutage) {
   });
   expect_returned(outcomes);
   EXPECT_EQ(outcomes[0].log + outcomes[1].log, "");
-}
-
-TEST_F(TwoHosts, DoNotTakeBrokenConnectionsForADeath) {
-  network->connect();
-  const auto outcomes = run(2, {}, [](Rank& own) {
-    sum(own);
-    meet(own);
-    std::vector<int> connections = descriptors("socket:");
-    std::erase_if(connections, [](int socket) {
-      return SocketAddress::remote_end(socket).ip().text() != "10.77.0.2";
-    });
-    for (const int socket : connections) shutdown(socket, SHUT_RDWR);
-    if (own.rank == 0) own.announce("broken");
-    own.await("broken");
-    Group& world = own.groups.front();
-    const auto error = error_of([&] { world.barrier(); });
-    Group again = world.subgroup(std::array{0, 1});
-    check_sum(again);
-    if (error) throw Error(*error);
-  });
-  for (const Outcome& outcome : outcomes) {
-    EXPECT_EQ(outcome.cause, Cause::unreachable) << outcome;
-    expect_text(outcome.message, {"is running, but the link to it broke"});
-  }
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // What a completed call has sent arrives, and what could not be sent does not count as sent.
 #include <numeric>
 
-#include "group/member.hpp"
+#include "connect/links.hpp"
 #include "hardship/faults.hpp"
 #include "support/network.hpp"
 #include "watch/links.hpp"
@@ -38,27 +38,18 @@ TEST(WriteErrors, ThatLastAreTheWritersFault) {
   }
 }
 
-TEST(WriteErrors, OfTheNetworkFailTheSendToo) {
-  const auto outcomes = two_over_tcp().run_joined([](Rank& own, Group& world) {
+TEST(WriteErrors, OfTheNetworkLoseNothing) {
+  expect_returned(two_over_tcp().run_joined([](Rank& own, Group& world) {
     check_sum(world);
     if (own.rank == 1) fail_long_tcp_writes(EHOSTUNREACH, 1, 4000);
-    own.rank == 1 ? world.send(floats(1000), 0) : world.recv(floats(1000), 1);
-  });
-  for (const Outcome& outcome : outcomes) {
-    EXPECT_EQ(outcome.cause, Cause::unreachable) << outcome;
-    expect_text(outcome.message, {"is running, but the link to it broke"});
-  }
+    check_sum(world, 1000);
+    require(link_report(world, 1 - own.rank).reconnections == 1, "the connection was made again");
+  }));
 }
 
 TEST(ControlConnections, OneThatClosesWithinAHostIsNoDeath) {
   expect_returned(Processes{{placed(2)}}.run_joined([](Rank& own, Group& world) {
-    if (own.rank == 0) {
-      const Member& member = Member::of(world);
-      const Engine::Guard guard(member.engine());
-      const ControlConnection* control =
-          member.process().connector().control(member.state.roster[1].process.id);
-      shutdown(control->socket().get(), SHUT_RDWR);
-    }
+    if (own.rank == 0) break_sockets(world, 1, Purpose::watch, close_socket);
     if (own.rank == 1) std::this_thread::sleep_for(1s);
     check_sum(world);
   }));

@@ -1,54 +1,38 @@
 // What a TCP link does with a payload that does not fit in its socket.
 #include "links/tcp/tcp_link.hpp"
 
-#include <sys/socket.h>
-
 #include <thread>
 
-#include "links/helpers.hpp"
-#include "net/socket.hpp"
+#include "links/sessions.hpp"
 
 namespace sennit::test {
 namespace {
 
-// The socket is one of a Unix pair, which unlike a TCP socket holds a predictable amount.
 class NarrowSocket : public SendingProcess {
  protected:
-  NarrowSocket() {
-    std::array<int, 2> ends{};
-    EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), 0);
-    Descriptor near_end = Descriptor::try_open([&] { return ends[0]; });
-    far_end = Descriptor::try_open([&] { return ends[1]; });
-    set_socket_option(near_end, SOL_SOCKET, SO_SNDBUF, 4096);
-    link = &attach(std::make_unique<TcpLink>(peer, std::move(near_end), "", false), ends[0]);
-  }
-  // Loans must end before the buffers of this class do.
+  NarrowSocket() { connect(1); }
+  // Transfers must end before the buffers of this class do.
   void TearDown() override { channels.close(); }
+
+  void connect(std::uint64_t id) {
+    auto [near, far] = narrow_pair();
+    link.session()->add(Stream(std::move(near)), id, {}, true);
+    far_end.session.add(Stream(std::move(far)), id, {}, false);
+  }
 
   // Reads what the socket holds, and lets the link write more. Returns false if it held nothing.
   bool read_some() {
-    std::array<std::byte, 16 << 10> piece{};
-    const ssize_t count = recv(far_end.get(), piece.data(), piece.size(), 0);
-    if (count > 0) stream.insert(stream.end(), piece.begin(), piece.begin() + count);
-    link->poll();
+    const bool has_read = far_end.step();
+    link.poll();
     engine.flush();
-    return count > 0;
+    return has_read;
   }
 
   // Reads to the end, and returns the payload of each frame.
   std::vector<ByteVector> read_payloads() {
-    while (read_some() || link->has_backlog()) {
+    while (read_some() || link.has_backlog() || far_end.step()) {
     }
-    std::vector<ByteVector> payloads;
-    for (ConstBytes rest = stream; rest.size() >= sizeof(Frame);) {
-      Frame frame{};
-      std::memcpy(&frame, rest.data(), sizeof frame);
-      rest = rest.subspan(sizeof frame);
-      const ConstBytes payload = rest.first(std::min<std::size_t>(frame.length, rest.size()));
-      payloads.emplace_back(payload.begin(), payload.end());
-      rest = rest.subspan(payload.size());
-    }
-    return payloads;
+    return far_end.payloads;
   }
 
   void overwrite_buffer() { std::ranges::fill(buffer, std::byte{0}); }
@@ -56,40 +40,46 @@ class NarrowSocket : public SendingProcess {
   const ByteVector large = patterned(100'000, 1);
   const ByteVector small = patterned(100, 2);
   ByteVector buffer = large;
-  Descriptor far_end;
-  TcpLink* link = nullptr;
-  ByteVector stream;
+  SessionEnd far_end;
+  TcpLink& link = attach(std::make_unique<TcpLink>(peer, 1));
 };
 
-TEST_F(NarrowSocket, BorrowsAPayloadUntilAllOfItIsWritten) {
+TEST_F(NarrowSocket, NeverBorrowsAPayload) {
   other_call.send(other_channel, small);
   call.send(channel, buffer);
   other_call.send(other_channel, small);
-  EXPECT_EQ(other_call.transfers.sending, 0);
-  ASSERT_TRUE(peer->awaits_release());
-  while (call.transfers.sending > 0) {
-    const std::uint64_t moves = call.transfers.moves;
-    ASSERT_TRUE(read_some());
-    EXPECT_GT(call.transfers.moves, moves);
-  }
+  EXPECT_EQ(call.transfers.sending + other_call.transfers.sending, 0);
   overwrite_buffer();
+  EXPECT_FALSE(channel.confirm_delivery());
   EXPECT_TRUE(read_payloads() == (std::vector{small, large, small}));
   EXPECT_TRUE(channel.confirm_delivery());
 }
 
-TEST_F(NarrowSocket, QueuesALargePayloadBehindABorrowedOne) {
+TEST_F(NarrowSocket, CreditsACallWithTheProgressOfItsFrame) {
+  call.send(channel, buffer);
+  channel.await_delivery(call.transfers);
+  int moves = 0;
+  while (call.transfers.sending > 0) {
+    const std::uint64_t before = call.transfers.moves;
+    read_some();
+    moves += call.transfers.moves > before ? 1 : 0;
+  }
+  EXPECT_GT(moves, 5);
+}
+
+TEST_F(NarrowSocket, QueuesALargePayloadBehindAnUnwrittenOne) {
   const ByteVector second = patterned(50'000, 3);
   call.send(channel, buffer);
   other_call.send(other_channel, second);
+  EXPECT_EQ(other_call.transfers.sending, 1);
   EXPECT_TRUE(read_payloads() == (std::vector{large, second}));
   EXPECT_EQ(call.transfers.sending + other_call.transfers.sending, 0);
 }
 
-TEST_F(NarrowSocket, SendsACancelledFrameIntact) {
+TEST_F(NarrowSocket, SendsAClosedChannelsFrameIntact) {
   call.send(channel, buffer);
   other_call.send(other_channel, small);
   read_some();
-  ASSERT_TRUE(peer->awaits_release());
   channel.close();
   overwrite_buffer();
   other_channel.await_delivery(other_call.transfers);
@@ -98,57 +88,48 @@ TEST_F(NarrowSocket, SendsACancelledFrameIntact) {
   EXPECT_EQ(other_call.transfers.sending, 0);
 }
 
-TEST_F(NarrowSocket, CopiesThePayloadOfAnInlineSend) {
-  ASSERT_TRUE(channel.try_send(FrameKind::data, 0, buffer));
-  overwrite_buffer();
-  EXPECT_FALSE(channel.confirm_delivery());
-  EXPECT_TRUE(read_payloads() == std::vector<ByteVector>{large});
-  EXPECT_TRUE(channel.confirm_delivery());
-}
-
-TEST_F(NarrowSocket, HoldsABlockUntilAllOfItIsWritten) {
+TEST_F(NarrowSocket, HoldsABlockUntilItIsAcknowledged) {
   const BlockRef block = arena.copy_of(large);
   channel.send(
       {.data = block.data(), .left = block.size(), .transfers = &call.transfers, .holder = block});
-  EXPECT_EQ(call.transfers.sending, 0);
   channel.close();
-  EXPECT_FALSE(block.is_writable());
   EXPECT_TRUE(read_payloads() == std::vector<ByteVector>{large});
+  EXPECT_FALSE(block.is_writable());
+  link.settle();
+  while (!link.is_settled()) {
+    link.descriptor_is_ready();
+    read_some();
+  }
   EXPECT_TRUE(block.is_writable());
 }
 
-TEST_F(NarrowSocket, ReleasesAPayloadThatCanNeverBeDelivered) {
+TEST_F(NarrowSocket, CompletesNoCallUntilALostFrameHasGoneAgain) {
   call.send(channel, buffer);
-  far_end.close();
-  link->poll();
-  EXPECT_TRUE(peer->closed);
+  channel.await_delivery(call.transfers);
+  far_end.session.close();
+  while (link.poll()) {
+  }
+  EXPECT_FALSE(peer->closed);
+  EXPECT_FALSE(router.reaches(kPeer));
+  EXPECT_EQ(call.transfers.sending, 1);
+  connect(2);
+  EXPECT_TRUE(read_payloads() == std::vector<ByteVector>{large});
   EXPECT_EQ(call.transfers.sending, 0);
-  EXPECT_FALSE(channel.confirm_delivery());
 }
 
-TEST_F(NarrowSocket, ReportsEachStallOfALoanOnce) {
+TEST_F(NarrowSocket, ReportsEachStallOnce) {
   int stalls = 0;
   router.on_stall = [&stalls](ProcessId /*peer*/) { ++stalls; };
   call.send(channel, buffer);
+  channel.await_delivery(call.transfers);
   for (const int expected : {1, 2}) {
     for (int sleep = 0; sleep < 3; ++sleep) {
-      link->prepare_to_sleep();
+      link.prepare_to_sleep();
       std::this_thread::sleep_for(2ms);
     }
     EXPECT_EQ(stalls, expected);
     read_some();
   }
-}
-
-TEST_F(NarrowSocket, ForgetsDeliveredFramesThoughNoCallWaits) {
-  for (int frame = 0; frame < 1000; ++frame) {
-    ASSERT_EQ(peer->send({}, {}), Sent::copied);
-    read_some();
-  }
-  // The link is hidden, because check_delivery() would otherwise make it look now.
-  Link* const attached = std::exchange(peer->link, nullptr);
-  EXPECT_TRUE(peer->check_delivery(500));
-  peer->link = attached;
 }
 
 }  // namespace

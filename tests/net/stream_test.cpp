@@ -55,23 +55,6 @@ TEST(MessageStream, ExactReadsLeaveTheNextMessageInTheSocket) {
   EXPECT_EQ(receiver.read(), EAGAIN);
 }
 
-TEST(MessageStream, ShuttingDownDropsOnlyWhatIsUnsent) {
-  auto ends = socket_pair();
-  MessageStream sender(std::move(ends.first));
-  MessageStream receiver(std::move(ends.second));
-  sender.queue("sent");
-  ASSERT_EQ(sender.write(), 0);
-  sender.queue("unsent");
-  sender.shut_down();
-  EXPECT_FALSE(sender.has_output());
-  EXPECT_EQ(receiver.read(), 0);
-  EXPECT_EQ(receiver.reader.next(), "sent");
-  EXPECT_EQ(receiver.read(), MessageStream::kEndOfStream);
-  EXPECT_EQ(sender.read(), MessageStream::kEndOfStream);
-  receiver.queue("late");
-  EXPECT_EQ(receiver.write(), EPIPE);
-}
-
 TEST(DescriptorPassing, DescriptorsArriveInOrderAndOutlastLaterBytes) {
   const auto ends = socket_pair();
   const auto passed = socket_pair();

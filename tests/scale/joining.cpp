@@ -52,6 +52,8 @@ class Mirror final : public Connections, public Store {
   [[nodiscard]] std::vector<ProcessId> connected_peers() const override {
     return {peers_.begin(), peers_.end()};
   }
+  [[nodiscard]] std::optional<Outage> outage(ProcessId /*peer*/) const override { return {}; }
+  [[nodiscard]] std::vector<LinkReport> link_reports() const override { return {}; }
   [[nodiscard]] Duration silence(ProcessId /*peer*/) const override { return 0s; }
 
   bool send(ProcessId peer, Topic /*topic*/, std::string_view bytes) override {

@@ -60,6 +60,10 @@ class Node final : public Connections, GroupState::Owner, Timers, sennit::Job {
   [[nodiscard]] std::vector<ProcessId> connected_peers() const override {
     return {controls_.begin(), controls_.end()};
   }
+  [[nodiscard]] std::optional<Outage> outage(ProcessId peer) const override {
+    return silence(peer) > 0s ? std::optional(Outage{silence(peer), {}}) : std::nullopt;
+  }
+  [[nodiscard]] std::vector<LinkReport> link_reports() const override { return {}; }
   [[nodiscard]] Duration silence(ProcessId peer) const override;
   bool send(ProcessId peer, Topic topic, std::string_view message) override;
 

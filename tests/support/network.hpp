@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -69,6 +70,23 @@ class Network {
   void slow_down(int host, const std::string& name, const std::string& rate) const {
     run(host, "tc -batch -",
         concat("qdisc add dev ", name, " root tbf rate ", rate, " burst 16k latency 300ms"));
+  }
+
+  // Makes a host drop the packets of connections that have been idle for `limit`.
+  void forget_idle_connections(int host, std::chrono::seconds limit) const {
+    firewall(host, "ct state invalid drop");
+    run(host, "sh -e",
+        concat("cd /proc/sys/net/netfilter\necho 0 > nf_conntrack_tcp_loose\necho ", limit.count(),
+               " > nf_conntrack_tcp_timeout_established"));
+  }
+
+  // Gives a host an address on an interface that claims a speed. Its packets go by way of net1.
+  void route_through_fast_interface(int host, const std::string& name, int megabits) const {
+    const std::string own = concat("10.79.0.", host + 1);
+    ip(host, concat("tuntap add name ", name, " mode tap\n", bring_up(name, own + "/32"),
+                    "\nroute add 10.79.0.", 2 - host, " via 10.77.0.", 2 - host, " src ", own));
+    run(host, "sh -e",
+        concat("ethtool -s ", name, " speed ", megabits, " duplex full autoneg off"));
   }
 
   // One command a line.

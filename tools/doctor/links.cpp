@@ -53,19 +53,22 @@ void Links::test() {
       note_link(rank, partner);
       measure(*partner.pair, memory, partner.measurement);
     });
+    note_link(rank, partners_[static_cast<std::size_t>(rank)]);
   }
 }
 
 void Links::note_link(int rank, Partner& partner) const {
   const Member& member = Member::of(world_);
   const Engine::Guard guard(member.engine());
-  const Link* link = member.process().router().link_to(member.state.roster[rank].process.id);
+  const ProcessId peer = member.state.roster[rank].process.id;
+  Link* link = member.process().router().link_to(peer);
   if (link == nullptr) return;
   partner.way = link->describe();
-  for (const Address& own : member.state.roster[world_.rank()].process.addresses) {
-    if (partner.way.find(concat("from ", own.ip.text(), ' ')) != std::string::npos) {
-      partner.interface = own.interface;
-    }
+  if (link->session() == nullptr) return;
+  const Connector& connector = member.process().connector();
+  partner.interface = connector.self().interface_with(link->session()->current_path().own);
+  for (const LinkReport& report : connector.link_reports()) {
+    if (report.peer == peer) partner.tcp = report.json(rank);
   }
 }
 
@@ -104,7 +107,8 @@ std::string Links::report(const std::string& findings) const {
                                   {"bandwidth", json::number(measured.bandwidth, 6)},
                                   {"cause", json::text(partner.cause)},
                                   {"error", json::text(partner.error)},
-                                  {"routes", partner.routes}}));
+                                  {"routes", partner.routes},
+                                  {"tcp", partner.tcp}}));
   }
   return json::object(
       {{"rank", json::number(world_.rank())},

@@ -32,6 +32,7 @@ class Links {
     std::string way;
     std::string interface;
     std::string routes = "[]";
+    std::string tcp = "null";  // its paths and faults
     std::string cause;
     std::string error;
   };

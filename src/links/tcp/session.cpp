@@ -1,0 +1,156 @@
+// How a session takes connections on and gives them up.
+#include "links/tcp/session.hpp"
+
+#include <algorithm>
+
+namespace sennit::tcp {
+namespace {
+
+// A connection that fails this soon suggests that its path is at fault.
+constexpr Duration kShortLife = 2s;
+
+}  // namespace
+
+Session::PathHistory& Session::history_of(const Path& path) {
+  const auto known = std::ranges::find(paths_, path, &PathHistory::path);
+  return known != paths_.end() ? *known : paths_.emplace_back(PathHistory{path});
+}
+
+std::size_t Session::count_on(const Path& path) const {
+  return static_cast<std::size_t>(std::ranges::count_if(
+      connections_, [&](const auto& one) { return one->path == path && one->is_sound(); }));
+}
+
+void Session::add(Stream stream, std::uint64_t connection_id, const Path& path, bool was_dialled) {
+  auto made = std::make_unique<Connection>(std::move(stream), connection_id, path);
+  connections_.reserve(connections_.size() + 1);
+  history_of(path).was_dialled |= was_dialled;
+  owner_.on_added(*made);
+  Connection& added = *connections_.emplace_back(std::move(made));
+  // The first path was the best that worked, so short frames go back to it.
+  if (!is_sound() || (added.path == paths_.front().path && primary_->path != added.path)) {
+    primary_ = &added;
+  }
+  for (std::size_t index = connections_.size(); index-- > 0;) {
+    Connection& other = *connections_[index];
+    if (!other.is_sound()) remove(other, other.fault.value_or(Fault{Fault::Kind::silent}));
+  }
+  is_abandoned = false;
+  is_encrypted_ = added.stream.is_encrypted();
+  if (unreplaced_ > 0) ++reconnections_;
+  if (unreplaced_ > 0) --unreplaced_;
+  owner_.on_output(true);
+}
+
+bool Session::check_connections() {
+  bool is_owed = false;
+  for (const auto& connection : connections_) is_owed |= connection->check_silence();
+  for (std::size_t index = connections_.size(); index-- > 0;) {
+    Connection& connection = *connections_[index];
+    PathHistory& history = history_of(connection.path);
+    if (connection.fault || connection.is_sound()) continue;
+    if (connections_.size() > 1) {
+      remove(connection, {Fault::Kind::silent});
+    } else {
+      history.fault = {Fault::Kind::silent};
+      last_failed_ = &history - paths_.data();
+    }
+  }
+  // An idle link is not left to keep long payloads.
+  if (untold_ >= kLongFrame) {
+    wanted_ = std::max(wanted_, received_);
+    owner_.on_output(false);
+  }
+  return is_owed;
+}
+
+Session::GivenUp Session::given_up() const {
+  GivenUp ids = given_up_;
+  if (primary_ != nullptr && !primary_->is_sound()) ids.back() = primary_->id;
+  return ids;
+}
+
+void Session::give_up(const GivenUp& ids) {
+  for (std::size_t index = connections_.size(); index-- > 0;) {
+    Connection& connection = *connections_[index];
+    if (std::ranges::count(ids, connection.id) == 0) continue;
+    // The other end's reset has not come through, so the path may be one that swallows packets.
+    remove(connection,
+           connection.fault.value_or(
+               Fault{connection.silence() > 0s ? Fault::Kind::silent : Fault::Kind::replaced}));
+  }
+}
+
+void Session::give_up(const Ip& remote) {
+  for (std::size_t index = connections_.size(); index-- > 0;) {
+    if (connections_[index]->path.remote == remote)
+      remove(*connections_[index], {Fault::Kind::replaced});
+  }
+}
+
+bool Session::remove_failed() {
+  const auto failed =
+      std::ranges::find_if(connections_, [](const auto& one) { return one->fault.has_value(); });
+  if (failed == connections_.end()) return false;
+  remove(**failed, (*failed)->fault.value_or(Fault{}));
+  return true;
+}
+
+void Session::remove(Connection& connection, Fault fault) {
+  // A peer that has received its data may end before its acknowledgement gets through. So all that
+  // had left this host by then counts as delivered.
+  const bool may_have_ended = fault.kind == Fault::Kind::closed || fault.kind == Fault::Kind::reset;
+  const Connection::Position left = may_have_ended ? connection.sent() : 0;
+  for (std::size_t index = 0; index < kept_.size(); ++index) {
+    Kept& kept = kept_[index];
+    if (kept.carrier != &connection) continue;
+    kept.carrier = nullptr;
+    kept.end = kept.end <= left ? 0 : kept.end;
+    has_lost_frames_ = true;
+  }
+  delivered_ = acknowledged_;
+  // What was said on the connection may not have arrived.
+  told_ = 0;
+  wanted_ = std::max(wanted_, received_);
+  must_ask_ = settling_ > acknowledged_;
+
+  PathHistory& history = history_of(connection.path);
+  history.fault = fault;
+  history.was_short_lived = Clock::now() - connection.made_at < kShortLife;
+  history.bytes_sent += connection.taken();
+  history.checksum_failures += fault.kind == Fault::Kind::damaged ? 1 : 0;
+  last_failed_ = &history - paths_.data();
+  ++unreplaced_;
+  std::shift_right(given_up_.begin(), given_up_.end(), 1);
+  given_up_.front() = connection.id;
+
+  owner_.on_removed(connection);
+  connection.stream.reset_on_close();
+  for (Connection** role : {&primary_, &recent_, &direct_}) {
+    if (*role == &connection) *role = nullptr;
+  }
+  std::erase_if(connections_, [&connection](const auto& one) { return one.get() == &connection; });
+  if (primary_ == nullptr) choose_primary();
+  owner_.on_output(true);
+  on_change();
+}
+
+void Session::choose_primary() {
+  const auto best = std::ranges::max_element(connections_, std::less(), [](const auto& one) {
+    return std::pair(one->is_sound(), one->meter.rate());
+  });
+  primary_ = best != connections_.end() ? best->get() : nullptr;
+}
+
+void Session::close() {
+  while (!connections_.empty()) remove(*connections_.back(), {Fault::Kind::replaced});
+  drop_blocks();
+}
+
+void Session::drop_blocks() {
+  for (const auto& connection : connections_) connection->drop_blocks();
+  for (std::size_t index = 0; index < kept_.size(); ++index) kept_[index].payload = {};
+  early_.clear();
+}
+
+}  // namespace sennit::tcp

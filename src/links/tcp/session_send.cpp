@@ -1,0 +1,197 @@
+// How a session sends frames, keeps them, and learns that they have arrived.
+#include <algorithm>
+
+#include "links/tcp/session.hpp"
+
+namespace sennit::tcp {
+namespace {
+
+// An acknowledgement goes alone once this much is owed. The sender's copies are then soon reused,
+// and stay in its cache, while the system call is a few per cent of the bytes' own cost.
+constexpr std::size_t kMostUntoldCost = kMaxPayload;
+constexpr Number kMostUntoldFrames = 256;
+// A sender that keeps more than this looks for acknowledgements before each long frame.
+constexpr std::size_t kKeptBeforeLooking = 2 * kMaxPayload;
+
+constexpr Duration kSettlingPatience = 1s;
+
+}  // namespace
+
+bool Session::send(const Frame& frame, const Payload& payload) {
+  if (primary_ == nullptr || has_lost_frames_) return false;
+  const bool is_long = frame.length >= kLongFrame;
+  if (kept_cost_ + cost_of(frame) > kWindow) return false;
+  if (is_long && kept_cost_ >= kKeptBeforeLooking && !has_looked_) {
+    is_look_due_ = true;
+    return false;
+  }
+  // Among several connections, frames queue beyond the sockets' buffers. A slow connection can be
+  // given its share in time only if the frames of the fast ones are known.
+  const bool is_striped = is_long && connections_.size() > 1;
+  Connection& connection = is_striped ? choose(frame.length) : *primary_;
+  if (!is_striped && !connection.has_room_for(frame.length)) {
+    owner_.on_output(true);
+    return false;
+  }
+
+  Kept kept{.frame = frame, .payload = {{payload.data, frame.length}, {}}};
+  kept_.make_room();
+  connection.reserve(frame.length);
+  if (payload.block != nullptr && frame.length > kLargestGathered) {
+    kept.payload.block = *payload.block;
+    kept.payload_sum = crc32c(kept.payload.bytes);
+  } else {
+    kept.payload.block = owner_.lease(frame.length);
+    kept.payload_sum = copy_with_crc32c(kept.payload.block.data(), kept.payload.bytes);
+    kept.payload.bytes = kept.payload.block.bytes();
+  }
+  // Nothing throws from here on, so no frame is ever half taken.
+  if (frame.kind == static_cast<unsigned>(FrameKind::data)) {
+    const bool is_tail = std::exchange(sent_long_frame_, is_long) && delivered_ < sent();
+    kept.needs_tcp_ack = is_long || is_tail;
+  }
+  put_on(connection, kept, sent() + 1);
+  kept_cost_ += cost_of(frame);
+  kept_.push(std::move(kept));
+  frame.length > kLargestGathered ? void(write(connection)) : owner_.on_output(false);
+  if (!is_long) return true;
+  has_looked_ = false;
+  const bool carried_bulk = carries_bulk();
+  long_bytes_ += frame.length;
+  if (carries_bulk() != carried_bulk) on_change();
+  return true;
+}
+
+Header Session::header_for(const Frame& frame, Number number, std::uint32_t payload_sum) {
+  told_ = received_;
+  untold_ = 0;
+  return {.frame = frame, .number = number, .acknowledged = received_, .payload_sum = payload_sum};
+}
+
+void Session::put_on(Connection& connection, Kept& kept, Number number) {
+  kept.carrier = &connection;
+  kept.end = connection.append(header_for(kept.frame, number, kept.payload_sum), kept.payload);
+  if (kept.frame.length >= kLongFrame) connection.long_end = kept.end;
+}
+
+void Session::resend() {
+  for (std::size_t index = 0; index < kept_.size(); ++index) {
+    Kept& kept = kept_[index];
+    if (kept.carrier != nullptr) continue;
+    const bool is_striped = kept.frame.length >= kLongFrame && connections_.size() > 1;
+    Connection& connection = is_striped ? choose(kept.frame.length) : *primary_;
+    connection.reserve(kept.frame.length);
+    put_on(connection, kept, acknowledged_ + 1 + index);
+  }
+  delivered_ = acknowledged_;
+  waiting_since_ = Clock::now();
+  has_lost_frames_ = false;
+}
+
+bool Session::owes_acknowledgement() const {
+  return untold_ >= kMostUntoldCost || received_ - told_ >= kMostUntoldFrames ||
+         (told_ < wanted_ && wanted_ <= received_);
+}
+
+void Session::acknowledge_if_due() {
+  if (primary_ == nullptr || !(must_ask_ || owes_acknowledgement())) return;
+  if (!primary_->has_room_for(0)) return;
+  primary_->reserve(0);
+  Frame request{};
+  if (std::exchange(must_ask_, false)) request.label = settling_;
+  primary_->append(header_for(request, 0, 0), {});
+}
+
+bool Session::write(Connection& connection) {
+  const bool moved = connection.write();
+  if (connection.is_blocked()) owner_.on_output(true);
+  return moved;
+}
+
+bool Session::flush() noexcept {
+  try {
+    acknowledge_if_due();
+  } catch (const std::bad_alloc&) {
+    owner_.on_output(true);  // transmit() tries again, and may throw
+  }
+  bool moved = false;
+  for (const auto& connection : connections_) moved |= write(*connection);
+  return moved;
+}
+
+bool Session::transmit() {
+  if (has_lost_frames_ && primary_ != nullptr) [[unlikely]] {
+    resend();
+  }
+  acknowledge_if_due();
+  bool moved = false;
+  for (const auto& connection : connections_) {
+    moved |= connection->write();
+    connection->check_writes();
+    if (connection->meter.is_busy()) measure(*connection);
+  }
+  return moved;
+}
+
+bool Session::has_backlog() const {
+  if (primary_ == nullptr) return false;
+  return has_lost_frames_ || std::ranges::any_of(connections_, [](const auto& connection) {
+           return connection->has_backlog() || connection->is_blocked();
+         });
+}
+
+void Session::note_acknowledged(Number number) {
+  if (number > sent()) throw_malformed("an acknowledgement of a frame that was never sent");
+  for (; acknowledged_ < number; ++acknowledged_) kept_cost_ -= cost_of(kept_.pop().frame);
+  delivered_ = std::max(delivered_, acknowledged_);
+}
+
+// The kernel goes on sending after the process has ended, but only until something from the peer,
+// such as credit, is found unread: then it resets the connection and drops what it holds. So a
+// frame counts as delivered only once it has left this host. A long frame is likely both to lose a
+// packet and to draw an answer, so the peer's kernel must also have acknowledged it. The same holds
+// for the data frame after a long one, which is usually the tail of the same message.
+Number Session::delivered() {
+  std::pair<const Connection*, bool> asked{};
+  Connection::Position position = 0;
+  Connection::Position missing = kWindow;  // of the first frame that is not delivered
+  for (; delivered_ < sent(); ++delivered_) {
+    const Kept& kept = kept_[delivered_ - acknowledged_];
+    if (kept.carrier == nullptr) {
+      if (kept.end != 0) break;
+      continue;
+    }
+    const Path& path = kept.carrier->path;
+    const std::pair question(kept.carrier, kept.needs_tcp_ack && path.own != path.remote);
+    if (asked.first != question.first || asked.second != question.second) {
+      position = question.second ? kept.carrier->acknowledged() : kept.carrier->sent();
+      asked = question;
+    }
+    if (position >= kept.end) continue;
+    missing = std::min<Connection::Position>(kept.end - position, kWindow);
+    break;
+  }
+  // Sending a frame again is no progress until it gets further than before.
+  progress_ = std::max(progress_, (delivered_ + 1) * kWindow - missing);
+  return delivered_;
+}
+
+void Session::settle() {
+  wanted_ = std::max(wanted_, received_);
+  if (acknowledged_ >= settling_) waiting_since_ = Clock::now();
+  must_ask_ |= settling_ < sent() && acknowledged_ < sent();
+  settling_ = sent();
+  flush();
+}
+
+bool Session::is_settled() const {
+  if (acknowledged_ >= settling_) return true;
+  const auto has_arrived = [](const auto& connection) {
+    return connection->acknowledged() == connection->taken();
+  };
+  return is_sound() && !must_ask_ && !has_lost_frames_ &&
+         Clock::now() - waiting_since_ > kSettlingPatience &&
+         std::ranges::all_of(connections_, has_arrived);
+}
+
+}  // namespace sennit::tcp
