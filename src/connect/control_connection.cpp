@@ -97,6 +97,9 @@ void ControlConnection::serve() {
       again_.fire_within(0s);
       break;
     }
+    for (const auto& connection : session_.connections()) {
+      if (connection->stream.awaits_rest_of_record()) session_.on_change();
+    }
     return write();
   } catch (const std::exception& error) {
     // Whichever end is at fault, a message has been lost, so the session must end.

@@ -15,6 +15,8 @@ inline constexpr const char* kClosedEarly = "something answered, and closed the 
 // An attempt to connect by one route.
 struct Attempt {
   [[nodiscard]] bool is_local() const { return !route.has_value(); }
+  // Returns true if the host has accepted the connection, and no process has answered on it.
+  [[nodiscard]] bool is_unanswered() const { return connected && !identified && outcome.empty(); }
 
   std::optional<Route> route;  // none for the Unix socket
   std::string outcome;         // empty while it is untried or under way

@@ -18,11 +18,6 @@ constexpr Duration kGoneGrace = 300ms;
 // A new connection that carries nothing counts as working once it has lasted this long.
 constexpr Duration kProvenAfter = 2s;
 
-// The host has accepted a connection, and no process has answered on it.
-bool is_unanswered(const Attempt& attempt) {
-  return attempt.connected && !attempt.identified && attempt.outcome.empty();
-}
-
 }  // namespace
 
 Healer::Healer(Timers& timers, Connector& connector, Router& router, const Settings& settings)
@@ -136,7 +131,7 @@ bool Healer::mend(Key key, Entry& entry, tcp::Session& session) {
   const std::optional<Connector::Round> round = connector_.round(key);
   const bool is_dialling = round && round->last_start;
   if (round && (!is_dialling || std::ranges::any_of(round->attempts, &Attempt::connected))) {
-    entry.is_frozen = std::ranges::any_of(round->attempts, is_unanswered) &&
+    entry.is_frozen = std::ranges::any_of(round->attempts, &Attempt::is_unanswered) &&
                       std::ranges::none_of(round->attempts, &Attempt::identified);
   }
   const bool is_needed =

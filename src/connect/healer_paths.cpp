@@ -125,7 +125,10 @@ void Healer::add_path(Key key, Entry& entry, tcp::Session& session) {
   const Key dial_key{key.first, Purpose::path};
   if (const std::optional<Connector::Round> round = connector_.round(dial_key)) {
     if (round->last_start) return;
-    entry.paths[round->attempts.front().route.value_or(Route{}).to.ip.bytes].has_failed_dial = true;
+    // If the host has accepted the connection, it is the process that does not answer.
+    const Attempt& attempt = round->attempts.front();
+    entry.paths[attempt.route.value_or(Route{}).to.ip.bytes].has_failed_dial =
+        !attempt.is_unanswered();
     connector_.stop_dialling(dial_key);
   }
   if (entry.routes.empty() ||

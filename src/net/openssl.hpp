@@ -81,6 +81,7 @@ using FindSession = int (*)(ssl_st*, const unsigned char*, std::size_t, ssl_sess
   F(int, SSL_session_reused, const ssl_st*)                                                     \
   F(int, SSL_read_ex, ssl_st*, void*, std::size_t, std::size_t*)                                \
   F(int, SSL_write_ex, ssl_st*, const void*, std::size_t, std::size_t*)                         \
+  F(int, SSL_has_pending, const ssl_st*)                                                        \
   F(int, SSL_key_update, ssl_st*, int)                                                          \
   F(int, SSL_get_error, const ssl_st*, int)
 

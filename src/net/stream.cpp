@@ -32,6 +32,12 @@ ssize_t Stream::write(std::span<const iovec> parts) {
   return sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
 }
 
+bool Stream::awaits_rest_of_record() const {
+  int unread = 0;
+  return tls_ && tls_->is_within_record() && ioctl(socket_.get(), SIOCINQ, &unread) == 0 &&
+         unread == 0;
+}
+
 std::size_t Stream::count_queued(unsigned long queue) const {
   int in_kernel = 0;
   ioctl(socket_.get(), queue, &in_kernel);

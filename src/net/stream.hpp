@@ -37,6 +37,8 @@ class Stream {
   [[nodiscard]] bool needs_room(bool has_output) const {
     return has_unsent() || (has_output && (!tls_ || tls_->is_established()));
   }
+  // Returns true if part of a TLS record has been read, and no more of it has arrived.
+  [[nodiscard]] bool awaits_rest_of_record() const;
   // Return at most how many of the written bytes have not left this host, and how many the peer's
   // kernel has not acknowledged.
   [[nodiscard]] std::size_t count_unsent() const;

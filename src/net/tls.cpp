@@ -218,6 +218,7 @@ ssize_t TlsSession::read(std::span<const iovec> parts) {
       result == 1 ? void(total += count) : void(error = error_after(result));
     }
   }
+  is_within_record_ = error == EAGAIN && api_.SSL_has_pending(ssl_.get()) == 1;
   // An error that follows some bytes is left for the next call, so the socket must signal again.
   if (total > 0 && error_ != 0) shutdown(socket_, SHUT_RD);
   if (total > 0 || error == kEnded) return static_cast<ssize_t>(total);

@@ -59,6 +59,8 @@ class TlsSession {
   ssize_t write(std::span<const iovec> parts);
 
   [[nodiscard]] bool is_established() const { return is_established_; }
+  // Returns true if the last read ended with the socket empty, and in the middle of a record.
+  [[nodiscard]] bool is_within_record() const { return is_within_record_; }
   // The encrypted bytes that wait for room in the socket.
   [[nodiscard]] std::size_t unsent() const { return output_.size() - output_start_; }
 
@@ -82,6 +84,7 @@ class TlsSession {
   int socket_error_ = 0;       // of the last read from the socket, or kEnded
   int error_ = 0;              // once this is set, the session is over
   bool is_established_ = false;
+  bool is_within_record_ = false;
 };
 
 }  // namespace sennit

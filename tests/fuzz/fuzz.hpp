@@ -1,21 +1,27 @@
 // The parsers that bytes from another process reach. Each takes any bytes at all.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/descriptor.hpp"
+
 namespace sennit::fuzz {
 
-void take_hello(std::string_view bytes);
+void take_handshake(std::string_view bytes);
+void take_terms(std::string_view bytes);
 void take_frames(std::string_view bytes);
 void take_notice(std::string_view bytes);
 void take_rendezvous_message(std::string_view bytes);
 void take_control_stream(std::string_view bytes);
 
-// Well-formed input for take_frames(), to start from.
+// Well-formed input, to start from.
+std::string sample_handshake(bool proves);
 std::string sample_frames();
 
 // The first byte says into what pieces the rest is cut, as a network may cut it.
@@ -28,6 +34,13 @@ void in_pieces(std::string_view bytes, Take take) {
 
 inline void check(bool holds) {
   if (!holds) std::abort();
+}
+
+inline std::array<Descriptor, 2> socket_pair() {
+  std::array<int, 2> ends{};
+  check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
+  return {Descriptor::try_open([&] { return ends[0]; }),
+          Descriptor::try_open([&] { return ends[1]; })};
 }
 
 }  // namespace sennit::fuzz

@@ -1,4 +1,4 @@
-// Fuzzes greetings and the messages of control connections, and has libFuzzer's entry points.
+// Fuzzes the messages of control connections, and has libFuzzer's entry points.
 #include <fstream>
 
 #include "base/codec.hpp"
@@ -15,8 +15,8 @@ namespace sennit::fuzz {
 namespace {
 
 // An input's first byte chooses among these.
-constexpr std::array kParsers{take_hello, take_frames, take_notice, take_rendezvous_message,
-                              take_control_stream};
+constexpr std::array kParsers{take_handshake,          take_frames,         take_notice,
+                              take_rendezvous_message, take_control_stream, take_terms};
 
 template <class Message>
 std::optional<Message> decode_and_check(std::string_view bytes) {
@@ -45,6 +45,7 @@ void diagnose(Report told) {
     member.process.id = static_cast<ProcessId>(rank) + 1;
     roster.table->set(rank, member);
   }
+  for (const LinkReport& link : told.links()) check(!link.json(0).empty());
   const Reports reports{{1, own_report()}, {2, std::move(told)}};
   const Evidence evidence(roster, reports);
   const Wait& wait = reports.at(1).views[0].waits[0];
@@ -55,6 +56,7 @@ void diagnose(Report told) {
 
 void write_samples(const std::string& folder) {
   Report report = own_report();
+  report.tcp = {{{1, {{"eth0", "10.0.0.1", 1, 2, "why"}}, 3, 4, true, true}}, 5};
   View& view = report.views[0];
   view.progress.records[0][0].hash = 8;
   view.progress.last_error = Failure{Cause::dead, "first\nsecond", {2}};
@@ -66,7 +68,9 @@ void write_samples(const std::string& folder) {
   notice::Answer answer{Urgency::urgent, {1, 1}};
   answer.reports.add(report);
   const std::vector<std::pair<char, std::string>> samples{
-      {0, "\xff" + hello_message({.from = 1, .to = 2})},
+      {0, sample_handshake(true)},
+      {0, sample_handshake(false)},
+      {5, Terms{1, {2}}.bytes()},
       {1, sample_frames()},
       {2, encode(Notice(answer))},
       {2, encode(Notice(notice::Farewell{1, 1, 1, view.progress}))},
@@ -80,14 +84,6 @@ void write_samples(const std::string& folder) {
 }
 
 }  // namespace
-
-void take_hello(std::string_view bytes) {
-  HelloReader reader;
-  bool is_sound = true;
-  in_pieces(bytes, [&](std::string_view piece) { is_sound = is_sound && reader.feed(piece); });
-  if (!is_sound || reader.missing() > 0 || reader.hello()->version != kProtocolVersion) return;
-  check(bytes.substr(1).starts_with(hello_message(*reader.hello())));
-}
 
 void take_notice(std::string_view bytes) try {
   auto notice = decode_and_check<Notice>(bytes);

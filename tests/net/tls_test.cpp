@@ -103,6 +103,19 @@ TEST_F(Tls, ReportsAnAlteredRecord) {
   EXPECT_EQ(errno, EBADMSG);
 }
 
+TEST_F(Tls, SaysWhenARecordIsIncomplete) {
+  start(context, context);
+  ASSERT_EQ(carry("first"), "first");
+  EXPECT_FALSE(server.awaits_rest_of_record());
+  std::string piece(100, '\0');
+  for (const std::string_view part : {std::string_view("\x17\3"), {"\3\0\x20x", 4}}) {
+    send(client.socket().get(), part.data(), part.size(), 0);
+    EXPECT_FALSE(server.awaits_rest_of_record());
+    EXPECT_EQ(server.read(std::array{iovec_of(piece)}), -1);
+    EXPECT_TRUE(server.awaits_rest_of_record());
+  }
+}
+
 TEST_F(Tls, SeesAClosedSocketWithoutASignal) {
   start(context, context);
   ASSERT_EQ(carry("first"), "first");

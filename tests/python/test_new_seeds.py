@@ -16,9 +16,10 @@ def test_random_calls(seed):
     run(built("collectives/test_collectives"), *options, f"--gtest_random_seed={seed}")
 
 
-def test_chaos(seed):
+@pytest.mark.parametrize("mode", [[], ["network"]], ids=["one fault", "network"])
+def test_chaos(seed, mode):
     first = seed * CHAOS_PROGRAMS
-    run(built("chaos/chaos"), first, first + CHAOS_PROGRAMS - 1, 12)
+    run(built("chaos/chaos"), *mode, first, first + CHAOS_PROGRAMS - 1, 12)
 
 
 def test_the_order_of_gpu_streams(seed):

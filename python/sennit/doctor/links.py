@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from statistics import median_high, median_low
 from typing import Any
 
+from sennit._paths import TcpLink
 from sennit._terminal import rank_list
 from sennit.doctor.report import Finding, Link, Report
 
@@ -23,6 +24,7 @@ def judge(reports: list[Any], size: int) -> Report:
         *_merged(reports),
         *(_routes(hosts, rank, entry) for rank, entry in entries if entry["routes"]),
         *_failures(entries),
+        *_mended(links),
         *_mark_slow(links, hosts),
     ]
     if 0 not in hosts:
@@ -40,11 +42,12 @@ def _link(rank: int, entry: Any) -> Link:
         rank,
         entry["peer"],
         "failed" if failed else "ok",
-        None if not entry["way"] else "tcp" if entry["way"].startswith("TCP") else "shm",
+        None if not entry["way"] else "tcp" if entry["tcp"] else "shm",
         entry["interface"] or None,
         entry["checked_bytes"],
         None if failed else entry["microseconds"],
         None if failed else entry["bandwidth"],
+        TcpLink.parse(entry["tcp"]) if entry["tcp"] else None,
     )
 
 
@@ -61,8 +64,9 @@ def _merged(reports: list[Any]) -> list[Finding]:
 def _routes(hosts: dict[int, str], rank: int, entry: Any) -> Finding:
     peer = entry["peer"]
     lines = [f"to rank {peer} on {hosts.get(peer, 'another host')}:"]
+    paths = entry["tcp"]["paths"] if entry["tcp"] else []
     for route in entry["routes"]:
-        used = entry["way"].endswith(f" {route['address']}")
+        used = any(path["remote"] == route["address"] and path["connections"] for path in paths)
         outcome = route["problem"] or ("works, and is used" if used else "works")
         lines.append(f"  {route['interface']} {route['address']}: {outcome}")
     if any(route["problem"] for route in entry["routes"]) and not entry["error"]:
@@ -86,6 +90,19 @@ def _failures(entries: list[tuple[int, Any]]) -> Iterator[Finding]:
         if checked and entry["cause"] == "unreachable":
             lines.append("It was cut while in use: check the cable, the switch and any firewall.")
         yield Finding("links", "fault", "\n".join(lines), list(pair))
+
+
+def _mended(links: list[Link]) -> Iterator[Finding]:
+    for link in links:
+        if link.state == "failed" or not link.tcp or not link.tcp.has_had_trouble:
+            continue
+        lines = [
+            f"to rank {link.peer}: all data arrived, but the network has faults. Reconnections:"
+            f" {link.tcp.reconnections}. Checksum failures: {link.tcp.checksum_failures}.",
+            *(f"  {path.describe()}" for path in link.tcp.paths),
+            "Look at the interfaces' error counts (`ip -s link`), the cables and any firewall.",
+        ]
+        yield Finding("links", "warning", "\n".join(lines), [link.rank])
 
 
 def _mark_slow(links: list[Link], hosts: dict[int, str]) -> Iterator[Finding]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sennit._paths import TcpLink
+
 Level = Literal["ok", "warning", "fault"]
 
 
@@ -28,6 +30,7 @@ class Link:
     checked_bytes: int  # the largest message that crossed intact
     microseconds: float | None
     bandwidth: float | None  # in bytes a second
+    tcp: TcpLink | None = None
 
 
 @dataclass

@@ -66,6 +66,7 @@ def _drawing(found: Survey) -> Iterator[RenderableType]:
     for job in found.jobs:
         yield text(job.verdict, "bold green" if job.healthy else "bold red")
         yield from table.draw(job.ranks)
+        yield from table.draw_links(job.ranks)
     if not found.jobs:
         yield text("No job of yours was found on this host.")
     yield from map(text, found.notes)

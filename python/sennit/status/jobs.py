@@ -5,7 +5,9 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
+from sennit._paths import TcpLink
 from sennit._terminal import rank_list
 from sennit.status import client
 from sennit.status.client import StatusServer
@@ -28,6 +30,14 @@ class Rank:
     milliseconds: int | None = None
     site: str | None = None
     waiting_for: list[int] = field(default_factory=list)
+    links: list[TcpLink] = field(default_factory=list)
+    unlisted_links: int = 0
+
+    @classmethod
+    def parse(cls, row: Any) -> "Rank":
+        """A job of an earlier release says nothing of its links."""
+        known = {part.name: row[part.name] for part in fields(cls) if part.name in row}
+        return cls(**known | {"links": [TcpLink.parse(link) for link in row.get("links", [])]})
 
 
 @dataclass
@@ -81,7 +91,7 @@ class _Answers:
             return
         document = json.loads(answer.decode(errors="replace"))
         rows = document["ranks"]
-        ranks = [Rank(**{part.name: row[part.name] for part in fields(Rank)}) for row in rows]
+        ranks = [Rank.parse(row) for row in rows]
         job = Job(document["job"], document["healthy"], document["verdict"], ranks)
         self.described.update(row["process"] for row in rows)
         if job.job is not None:

@@ -1,4 +1,4 @@
-"""Draws a job's ranks as a table that fits one screen."""
+"""Draws a job's ranks, and their links, as tables that fit one screen."""
 
 from collections.abc import Iterator
 
@@ -14,6 +14,7 @@ from sennit.status.jobs import Rank
 _MOST_RANKS = 16
 _MOST_SETS = 8
 _MOST_RUNS = 3
+_MOST_LINKS = 8
 _STYLES = {"running": "green", "waiting": "yellow", "joining": "yellow", "left": "dim"}
 
 
@@ -36,6 +37,31 @@ def draw(ranks: list[Rank]) -> Iterator[RenderableType]:
     yield table
     if rest := sum(map(len, sets[shown:])):
         yield text(f"and {rest} more ranks, which `sennit status --json` lists.")
+
+
+def draw_links(ranks: list[Rank]) -> Iterator[RenderableType]:
+    """Yields a table of the links over TCP, in which those that have had trouble come first."""
+    links = [(row.rank, link) for row in ranks for link in row.links]
+    links.sort(key=lambda entry: (not entry[1].down, not entry[1].has_had_trouble))
+    if not links:
+        return
+    table = Table(
+        "link",
+        Column("paths", overflow="fold"),
+        Column("reconnections", justify="right"),
+        Column("checksum failures", justify="right"),
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+    )
+    for rank, link in links[:_MOST_LINKS]:
+        style = "bold red" if link.down else "yellow" if link.has_had_trouble else ""
+        name = f"{rank} to {link.peer}{', TLS' * link.encrypted}{', down' * link.down}"
+        paths = "\n".join(path.describe() for path in link.paths)
+        cells = name, paths, link.reconnections, link.checksum_failures
+        table.add_row(*(text(cell, style) for cell in cells))
+    yield table
+    if rest := len(links[_MOST_LINKS:]):
+        yield text(f"and {rest} more links, which `sennit status --json` lists.")
 
 
 def _sets_of(ranks: list[Rank]) -> list[list[Rank]]:

@@ -83,18 +83,26 @@ Duration Connection::silence() const {
 
 // The kernel's figure includes any idle time before the answer fell due, so it is bounded by what
 // has been seen from here.
+//
+// Nothing protects the length of a TLS record until all of it has arrived. If the length has been
+// altered, the rest may never come, though both hosts answer. That counts as silence too.
 bool Connection::check_silence() {
   if (!path.is_tcp()) return false;
+  const Instant now = Clock::now();
   const Duration unanswered = silence();
   const Position position = acknowledged();
-  const Instant now = Clock::now();
-  if (std::exchange(last_acknowledged_, position) != position || unanswered == 0s) {
-    owed_since_.reset();
-  }
-  if (unanswered > 0s && !owed_since_) owed_since_ = now;
-  is_silent_ = owed_since_ && std::min(unanswered, now - *owed_since_) >= kSilenceLimit &&
-               unanswered >= kSilentRoundTrips * (info_of(descriptor()).tcpi_rtt * 1us);
-  return owed_since_ || position < taken_;
+  const Duration owed = unacknowledged_.observe(unanswered > 0s, position, now);
+  const Duration awaited = incomplete_.observe(stream.awaits_rest_of_record(), bytes_read_, now);
+  const Duration longest = std::max(std::min(unanswered, owed), awaited);
+  is_silent_ = longest >= kSilenceLimit &&
+               longest >= kSilentRoundTrips * (info_of(descriptor()).tcpi_rtt * 1us);
+  return unacknowledged_.since || incomplete_.since || position < taken_;
+}
+
+Duration Connection::Stall::observe(bool is_waiting, std::uint64_t progress, Instant now) {
+  if (std::exchange(last_progress, progress) != progress || !is_waiting) since.reset();
+  if (is_waiting && !since) since = now;
+  return now - since.value_or(now);
 }
 
 Connection::Position Connection::append(Header header, const HeldBytes& payload) {
@@ -174,6 +182,7 @@ bool Connection::read(std::byte* payload) {
   const auto count = static_cast<std::size_t>(result);
   const std::size_t of_payload = std::min(count, rest.size());
   if (of_payload > 0) arrived_sum_ = crc32c(rest.first(of_payload), arrived_sum_);
+  bytes_read_ += count;
   arrived_ += of_payload;
   end_ += count - of_payload;
   may_have_input = count == rest.size() + room.size() || write_error_ != 0;

@@ -135,6 +135,15 @@ class Connection {
   Duration trial_pause{};
 
  private:
+  // A wait that has been seen to make no progress.
+  struct Stall {
+    // Returns for how long it has lasted.
+    Duration observe(bool is_waiting, std::uint64_t progress, Instant now);
+
+    std::optional<Instant> since;
+    std::uint64_t last_progress = 0;
+  };
+
   [[nodiscard]] Bytes buffered() { return std::span(buffer_).subspan(start_, end_ - start_); }
   [[nodiscard]] std::uint32_t seed(std::uint32_t count) const {
     return static_cast<std::uint32_t>(id) + count;
@@ -150,13 +159,14 @@ class Connection {
   int write_error_ = 0;                 // once this is set, nothing more is written
   std::optional<Instant> short_since_;  // set while the kernel has no memory for writes
 
-  std::optional<Instant> owed_since_;  // when the other host was first seen to owe an answer
-  Position last_acknowledged_ = 0;     // at the last check_silence()
+  Stall unacknowledged_;
+  Stall incomplete_;  // a TLS record
   bool is_silent_ = false;
 
   std::vector<std::byte> buffer_;  // the bytes in [start_, end_) have been read and not consumed
   std::size_t start_ = 0;
   std::size_t end_ = 0;
+  std::uint64_t bytes_read_ = 0;
   std::uint32_t headers_read_ = 0;
   std::optional<Header> next_;  // the header at `start_`, once it has been checked
   std::optional<Header> arriving_;

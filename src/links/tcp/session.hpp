@@ -157,8 +157,8 @@ class Session {
   const std::uint64_t id;
   // Set while there is evidence that the other process has gone, until a connection is added.
   bool is_abandoned = false;
-  // Called when a connection has been lost, and when carries_bulk() becomes true. It must not
-  // throw, nor use the session.
+  // Called when the session needs the Healer, as when a connection has been lost or carries_bulk()
+  // becomes true. It must not throw, nor use the session.
   std::function<void()> on_change = [] {};
 
  private:
