@@ -18,7 +18,7 @@ Task broadcast(Call& call, Bytes data, int root) {
       call.receive(tree.parent, piece);
       co_await call.received();
     }
-    co_await call.sent();
+    co_await call.sent(selector::pieces_ahead(layout) * static_cast<int>(tree.children.size()));
     call.send(tree.children, piece);
   }
 }

@@ -95,6 +95,10 @@ inline std::size_t one_way_piece_bytes(const Layout& layout, std::size_t bytes) 
 // Returns the number of pieces by which each step of a pipeline trails the one before.
 inline int pipeline_lag(const Layout& layout) { return layout.host_count() > 1 ? 2 : 1; }
 
+// Returns how many pieces a broadcast may have unfinished toward each child. Between hosts, that
+// leaves time for their acknowledgements, which spare the sender a copy.
+inline int pieces_ahead(const Layout& layout) { return layout.host_count() > 1 ? 8 : 0; }
+
 // Returns true if a broadcast should go from host to host in a line, a pipeline that takes one step
 // per host to fill. Measured on four hosts whose links had a delay of 100 us.
 inline bool chains_hosts(const Layout& layout, std::size_t bytes) {

@@ -59,7 +59,7 @@ void ControlConnection::write() {
     while (!rest.empty()) {
       Frame frame{};
       frame.length = static_cast<std::uint32_t>(std::min(rest.size(), tcp::kLargestGathered));
-      if (!session_.send(frame, {.data = rest.data()})) break;
+      if (session_.send(frame, {.data = rest.data()}) == Sent::no_room) break;
       rest = rest.subspan(frame.length);
     }
   } catch (const std::bad_alloc&) {

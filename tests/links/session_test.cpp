@@ -69,6 +69,20 @@ TEST_F(Sessions, SendAgainFromTheirOwnCopy) {
   EXPECT_EQ(ends[0].session.delivered(), 1U);
 }
 
+TEST_F(Sessions, DoNotTakeAPayloadThatWasReusedAfterItArrivedForDamage) {
+  ByteVector buffer = patterned(100'000);
+  Wire& first = connect();
+  ends[0].lends = true;
+  ASSERT_TRUE(ends[0].send(buffer));
+  run(first);
+  buffer[5] = ~buffer[5];
+  first.cut();
+  run(first);
+  run(connect());
+  EXPECT_EQ(checksum_failures(), 0U);
+  EXPECT_TRUE(ends[1].payloads == std::vector<ByteVector>{patterned(100'000)});
+}
+
 // The sender has given a connection up, and its last bytes still reach the receiver.
 TEST_F(Sessions, LetNoLateCopyWriteToAReceivesBuffer) {
   const ByteVector payload = patterned(60'000);
@@ -131,6 +145,7 @@ TEST(SessionsOnBadWires, DeliverEachFrameOnceAndInOrder) {
         list.push_back(patterned(random() % (std::size_t{2} << random() % 19), random()));
       }
     }
+    ends[0].lends = true;
     std::list<Wire> wires;
     std::array<std::size_t, 2> sent{};
     std::uint64_t last_id = 0;
@@ -151,6 +166,7 @@ TEST(SessionsOnBadWires, DeliverEachFrameOnceAndInOrder) {
         end.payloads.emplace_back(front->payload, front->payload + front->frame.length);
         end.session.pop();
       }
+      if (random() % 50 == 0) end.session.release_newest();
       Wire& wire = *std::next(wires.begin(), static_cast<int>(random() % wires.size()));
       const std::size_t most = 1 + random() % (std::size_t{64} << random() % 13);
       wire.move(side, most, random() % 400 == 0 ? random() % most : SIZE_MAX);

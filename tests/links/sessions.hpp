@@ -38,7 +38,7 @@ struct SessionEnd final : tcp::Session::Owner {
     Frame frame{};
     frame.length = static_cast<std::uint32_t>(bytes.size());
     frame.label = label;
-    return session.send(frame, {.data = bytes.data()});
+    return session.send(frame, {.data = bytes.data(), .may_borrow = lends}) != Sent::no_room;
   }
   // Returns true if there was any work.
   bool step() {
@@ -50,6 +50,7 @@ struct SessionEnd final : tcp::Session::Owner {
   ByteVector posted = ByteVector(kMaxPayload);
   std::vector<ByteVector> payloads;
   int direct = 0;
+  bool lends = false;
   tcp::Session session{*this, 1};
 };
 

@@ -30,7 +30,7 @@ class NarrowSocket : public SendingProcess {
 
   // Reads to the end, and returns the payload of each frame.
   std::vector<ByteVector> read_payloads() {
-    while (read_some() || link.has_backlog() || far_end.step()) {
+    while (read_some() || link.has_backlog() || far_end.step() || link.poll()) {
     }
     return far_end.payloads;
   }
@@ -44,14 +44,26 @@ class NarrowSocket : public SendingProcess {
   TcpLink& link = attach(std::make_unique<TcpLink>(peer, 1));
 };
 
-TEST_F(NarrowSocket, NeverBorrowsAPayload) {
+TEST_F(NarrowSocket, ReleasesAPayloadWithoutWaitingForItsAcknowledgement) {
   other_call.send(other_channel, small);
   call.send(channel, buffer);
   other_call.send(other_channel, small);
-  EXPECT_EQ(call.transfers.sending + other_call.transfers.sending, 0);
+  EXPECT_EQ(other_call.transfers.sending, 0);
+  ASSERT_TRUE(peer->awaits_release());
+  while (call.transfers.sending > 0) read_some();
+  EXPECT_EQ(link.session()->acknowledged(), 0U);
+  overwrite_buffer();
+  far_end.session.close();
+  connect(2);
+  EXPECT_TRUE(read_payloads() == (std::vector{small, large, small}));
+  EXPECT_TRUE(channel.confirm_delivery());
+}
+
+TEST_F(NarrowSocket, CopiesThePayloadOfAnInlineSend) {
+  ASSERT_TRUE(channel.try_send(FrameKind::data, 0, buffer));
   overwrite_buffer();
   EXPECT_FALSE(channel.confirm_delivery());
-  EXPECT_TRUE(read_payloads() == (std::vector{small, large, small}));
+  EXPECT_TRUE(read_payloads() == std::vector<ByteVector>{large});
   EXPECT_TRUE(channel.confirm_delivery());
 }
 
@@ -76,10 +88,11 @@ TEST_F(NarrowSocket, QueuesALargePayloadBehindAnUnwrittenOne) {
   EXPECT_EQ(call.transfers.sending + other_call.transfers.sending, 0);
 }
 
-TEST_F(NarrowSocket, SendsAClosedChannelsFrameIntact) {
+TEST_F(NarrowSocket, SendsACancelledFrameIntact) {
   call.send(channel, buffer);
   other_call.send(other_channel, small);
   read_some();
+  ASSERT_TRUE(peer->awaits_release());
   channel.close();
   overwrite_buffer();
   other_channel.await_delivery(other_call.transfers);

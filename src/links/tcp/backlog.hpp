@@ -10,7 +10,7 @@
 
 namespace sennit::tcp {
 
-// Bytes that stay as they are for as long as the BlockRef does.
+// Bytes that lie in a block, or that have no block and are borrowed from a caller.
 struct HeldBytes {
   ConstBytes bytes;
   BlockRef block;
@@ -39,6 +39,17 @@ class Backlog {
   void hold(HeldBytes held) {
     size_ += held.bytes.size();
     held_.push({erased_ + copied_.size(), std::move(held)});
+  }
+
+  // Makes whatever remains of the held bytes `old` come from `copy` instead.
+  void replace(ConstBytes old, const HeldBytes& copy) {
+    for (std::size_t index = 0; index < held_.size(); ++index) {
+      HeldBytes& held = held_[index].held;
+      if (held.block || held.bytes.size() > old.size()) continue;
+      if (held.bytes.data() == old.last(held.bytes.size()).data()) {
+        held = {copy.bytes.last(held.bytes.size()), copy.block};
+      }
+    }
   }
 
   // Returns the first bytes, in order: copied, held and copied. Any may be empty.

@@ -76,6 +76,8 @@ class Connection {
   }
   // Returns the position of the payload's end.
   Position append(Header header, const HeldBytes& payload);
+  // As in Backlog.
+  void replace(ConstBytes old, const HeldBytes& copy) { backlog_.replace(old, copy); }
   // Writes as much as the kernel accepts, and returns true if that was anything.
   bool write();
   // Returns true if a payload of this size would be written without long delay.
@@ -89,6 +91,7 @@ class Connection {
   // Throws if writing has failed through this process's own fault.
   void check_writes() const;
   [[nodiscard]] Position taken() const { return taken_; }
+  [[nodiscard]] Position written() const { return written_; }
   // The ends of what has left this host, and of what the other host has acknowledged. Each takes a
   // system call.
   [[nodiscard]] Position sent() const;

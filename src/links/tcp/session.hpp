@@ -20,10 +20,13 @@ inline constexpr std::size_t kMostConnections = 32;
 // Payloads of at least this size are shared out among the connections.
 inline constexpr std::size_t kLongFrame = 64 << 10;
 
-// A session numbers the frames that it sends, and keeps a copy of each until the other end has
-// acknowledged it. So it never borrows a caller's memory. When a connection fails, its frames are
-// sent again on another, and the receiver drops those that it has had. Acknowledgements travel in
-// the headers of the other direction's frames, and alone only if much is owed.
+// A session numbers the frames that it sends, and keeps each until the other end has acknowledged
+// it. When a connection fails, its frames are sent again on another, and the receiver drops those
+// that it has had. Acknowledgements travel in the headers of the other direction's frames, and
+// alone only if much is owed.
+//
+// A short payload is copied at once. A long one is borrowed, and copied only if it is still
+// unacknowledged when there is nothing else to do, so no call waits for an acknowledgement.
 //
 // A session makes no connections: the Healer sees that it gets them. Data links and control
 // connections are both sessions. Every function needs the engine's lock.
@@ -37,6 +40,8 @@ class Session {
     // These two are as in Peer. received() may call send().
     virtual std::byte* destination(const Frame& /*frame*/) { return nullptr; }
     virtual void received(const Frame& frame, const std::byte* payload, BlockRef& block) = 0;
+    // A borrowed payload is no longer in use.
+    virtual void released(Number /*number*/) {}
     // The owner calls receive() when a connection's descriptor is readable, between these two.
     virtual void on_added(Connection& connection) = 0;
     virtual void on_removed(Connection& connection) noexcept = 0;
@@ -73,8 +78,13 @@ class Session {
 
   // Sending (session_send.cpp).
 
-  // Takes all of a frame and returns true, or takes none of it. The payload may be reused at once.
-  bool send(const Frame& frame, const Payload& payload);
+  // As in Link. The frame's number is sent() afterwards.
+  Sent send(const Frame& frame, const Payload& payload);
+  // Copies the payload of a frame if it is borrowed, and does not report its release.
+  void stop_borrowing(Number number);
+  // Copies and releases the newest borrowed payload, whose acknowledgement is the furthest off.
+  // Returns false if there is none.
+  bool release_newest();
   // Writes gathered frames, and any acknowledgement that is due. Returns true if bytes were
   // written.
   bool flush() noexcept;
@@ -164,6 +174,8 @@ class Session {
  private:
   // A frame that has been sent and not acknowledged.
   struct Kept {
+    [[nodiscard]] bool is_borrowed() const { return !payload.block && !payload.bytes.empty(); }
+
     Frame frame{};
     std::uint32_t payload_sum = 0;
     bool needs_tcp_ack = false;  // it counts as delivered only once the other host has it
@@ -182,6 +194,7 @@ class Session {
 
   Header header_for(const Frame& frame, Number number, std::uint32_t payload_sum);
   void put_on(Connection& connection, Kept& kept, Number number);
+  void copy_payload(Kept& kept);
   void resend();
   void acknowledge_if_due();
   void note_acknowledged(Number number);

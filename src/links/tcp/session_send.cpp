@@ -6,8 +6,8 @@
 namespace sennit::tcp {
 namespace {
 
-// An acknowledgement goes alone once this much is owed. The sender's copies are then soon reused,
-// and stay in its cache, while the system call is a few per cent of the bytes' own cost.
+// An acknowledgement goes alone once this much is owed. The sender can then release a long
+// payload without copying it, while the system call is a few per cent of the bytes' own cost.
 constexpr std::size_t kMostUntoldCost = kMaxPayload;
 constexpr Number kMostUntoldFrames = 256;
 // A sender that keeps more than this looks for acknowledgements before each long frame.
@@ -17,13 +17,13 @@ constexpr Duration kSettlingPatience = 1s;
 
 }  // namespace
 
-bool Session::send(const Frame& frame, const Payload& payload) {
-  if (primary_ == nullptr || has_lost_frames_) return false;
+Sent Session::send(const Frame& frame, const Payload& payload) {
+  if (primary_ == nullptr || has_lost_frames_) return Sent::no_room;
   const bool is_long = frame.length >= kLongFrame;
-  if (kept_cost_ + cost_of(frame) > kWindow) return false;
+  if (kept_cost_ + cost_of(frame) > kWindow) return Sent::no_room;
   if (is_long && kept_cost_ >= kKeptBeforeLooking && !has_looked_) {
     is_look_due_ = true;
-    return false;
+    return Sent::no_room;
   }
   // Among several connections, frames queue beyond the sockets' buffers. A slow connection can be
   // given its share in time only if the frames of the fast ones are known.
@@ -31,20 +31,20 @@ bool Session::send(const Frame& frame, const Payload& payload) {
   Connection& connection = is_striped ? choose(frame.length) : *primary_;
   if (!is_striped && !connection.has_room_for(frame.length)) {
     owner_.on_output(true);
-    return false;
+    return Sent::no_room;
   }
 
   Kept kept{.frame = frame, .payload = {{payload.data, frame.length}, {}}};
   kept_.make_room();
   connection.reserve(frame.length);
-  if (payload.block != nullptr && frame.length > kLargestGathered) {
+  if (payload.block != nullptr && frame.length > kLargestGathered)
     kept.payload.block = *payload.block;
+  if (kept.payload.block || (is_long && payload.may_borrow)) {
     kept.payload_sum = crc32c(kept.payload.bytes);
   } else {
-    kept.payload.block = owner_.lease(frame.length);
-    kept.payload_sum = copy_with_crc32c(kept.payload.block.data(), kept.payload.bytes);
-    kept.payload.bytes = kept.payload.block.bytes();
+    copy_payload(kept);
   }
+  const Sent result = kept.is_borrowed() ? Sent::borrowed : Sent::copied;
   // Nothing throws from here on, so no frame is ever half taken.
   if (frame.kind == static_cast<unsigned>(FrameKind::data)) {
     const bool is_tail = std::exchange(sent_long_frame_, is_long) && delivered_ < sent();
@@ -54,12 +54,36 @@ bool Session::send(const Frame& frame, const Payload& payload) {
   kept_cost_ += cost_of(frame);
   kept_.push(std::move(kept));
   frame.length > kLargestGathered ? void(write(connection)) : owner_.on_output(false);
-  if (!is_long) return true;
+  if (!is_long) return result;
   has_looked_ = false;
   const bool carried_bulk = carries_bulk();
   long_bytes_ += frame.length;
   if (carries_bulk() != carried_bulk) on_change();
-  return true;
+  return result;
+}
+
+// The sum is taken afresh. A call may overwrite a payload that it knows to have arrived, before the
+// acknowledgement has. If that frame is sent again it is dropped, but must not seem damaged.
+void Session::copy_payload(Kept& kept) {
+  const BlockRef block = owner_.lease(kept.frame.length);
+  kept.payload_sum = copy_with_crc32c(block.data(), kept.payload.bytes);
+  const HeldBytes old = std::exchange(kept.payload, {block.bytes(), block});
+  if (kept.carrier != nullptr) kept.carrier->replace(old.bytes, kept.payload);
+}
+
+void Session::stop_borrowing(Number number) {
+  if (number <= acknowledged_) return;
+  if (Kept& kept = kept_[number - acknowledged_ - 1]; kept.is_borrowed()) copy_payload(kept);
+}
+
+bool Session::release_newest() {
+  for (std::size_t index = kept_.size(); index-- > 0;) {
+    if (!kept_[index].is_borrowed()) continue;
+    copy_payload(kept_[index]);
+    owner_.released(acknowledged_ + 1 + index);
+    return true;
+  }
+  return false;
 }
 
 Header Session::header_for(const Frame& frame, Number number, std::uint32_t payload_sum) {
@@ -78,6 +102,10 @@ void Session::resend() {
   for (std::size_t index = 0; index < kept_.size(); ++index) {
     Kept& kept = kept_[index];
     if (kept.carrier != nullptr) continue;
+    if (kept.is_borrowed()) {
+      copy_payload(kept);
+      owner_.released(acknowledged_ + 1 + index);
+    }
     const bool is_striped = kept.frame.length >= kLongFrame && connections_.size() > 1;
     Connection& connection = is_striped ? choose(kept.frame.length) : *primary_;
     connection.reserve(kept.frame.length);
@@ -142,7 +170,16 @@ bool Session::has_backlog() const {
 
 void Session::note_acknowledged(Number number) {
   if (number > sent()) throw_malformed("an acknowledgement of a frame that was never sent");
-  for (; acknowledged_ < number; ++acknowledged_) kept_cost_ -= cost_of(kept_.pop().frame);
+  while (acknowledged_ < number) {
+    const bool was_borrowed = kept_.front().is_borrowed();
+    if (const Kept& kept = kept_.front();
+        was_borrowed && kept.carrier != nullptr && kept.end > kept.carrier->written()) {
+      throw_malformed("an acknowledgement of a frame that was never sent");
+    }
+    kept_cost_ -= cost_of(kept_.pop().frame);
+    ++acknowledged_;
+    if (was_borrowed) owner_.released(acknowledged_);
+  }
   delivered_ = std::max(delivered_, acknowledged_);
 }
 

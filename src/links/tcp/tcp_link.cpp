@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/limits.hpp"
+
 namespace sennit {
 namespace {
 
@@ -21,7 +23,14 @@ TcpLink::TcpLink(std::shared_ptr<Peer> peer, std::uint64_t session_id)
 
 // A Peer has one link in its life, so its tickets are the session's numbers.
 Sent TcpLink::send(const Frame& frame, const Payload& payload, Ticket /*ticket*/) {
-  return session_.send(frame, payload) ? Sent::copied : Sent::no_room;
+  return session_.send(frame, payload);
+}
+
+// The frame must still go, since other groups share the session.
+void TcpLink::cancel(Ticket ticket) noexcept try {
+  retry_on_reserve([&] { session_.stop_borrowing(ticket); });
+} catch (const std::exception& error) {
+  fail_locally(message_of(error));
 }
 
 void TcpLink::on_added(tcp::Connection& connection) {
@@ -56,13 +65,17 @@ bool TcpLink::poll() {
   if (peer().closed) return false;
   const bool is_look_due = session_.is_look_due();
   bool moved = session_.transmit();
-  if (peer().awaits_delivery() || (peer().has_senders() && session_.has_backlog())) {
+  if (peer().awaits_delivery() ||
+      (session_.has_backlog() && (peer().has_senders() || peer().awaits_release()))) {
     moved |= update_deliveries();
   }
   if (!is_look_due) moved |= peer().resume_sender();
   moved |= session_.is_look_due();
   // A read is a system call, which a call that uses only shared memory must not pay for.
-  if (!session_.receive(peer().needs_reading())) return moved;
+  if (!session_.receive(peer().needs_reading())) {
+    const bool is_idle = !moved && !peer().has_senders() && !session_.has_backlog();
+    return moved || (is_idle && peer().awaits_release() && session_.release_newest());
+  }
   engine().activate(*this);  // no socket signals what has been read into a buffer
   return true;
 }
@@ -74,7 +87,10 @@ const Link::Front* TcpLink::peek() {
 
 Source::Need TcpLink::need() const {
   if (peer().closed) return Need::nothing;
-  if (has_backlog() || peer().has_senders() || peer().awaits_delivery()) return Need::polling;
+  if (has_backlog() || peer().has_senders() || peer().awaits_delivery() ||
+      peer().awaits_release()) {
+    return Need::polling;
+  }
   return peer().needs_reading() ? Need::input : Need::nothing;
 }
 
@@ -89,7 +105,8 @@ void TcpLink::prepare_to_sleep() {
     }
     lacks_memory |= connection->has_backlog() && !wanted;
   }
-  const bool is_awaited = peer().awaits_delivery() || peer().has_senders();
+  const bool is_awaited =
+      peer().awaits_delivery() || peer().awaits_release() || peer().has_senders();
   if (session_.connections().empty() || !(is_awaited || lacks_memory)) return;
   if (!stalled_since_) stalled_since_ = Clock::now();
   const Duration stalled = Clock::now() - *stalled_since_;

@@ -17,6 +17,7 @@ class TcpLink final : public Link, tcp::Session::Owner {
   TcpLink(std::shared_ptr<Peer> peer, std::uint64_t session_id);
 
   Sent send(const Frame& frame, const Payload& payload, Ticket ticket) override;
+  void cancel(Ticket ticket) noexcept override;
   bool poll() override;
   [[nodiscard]] Need need() const override;
   [[nodiscard]] Input input() const override { return Input::signalled; }
@@ -41,6 +42,7 @@ class TcpLink final : public Link, tcp::Session::Owner {
   void received(const Frame& frame, const std::byte* payload, BlockRef& block) override {
     peer().received(frame, payload, block);
   }
+  void released(tcp::Number number) override { peer().released(number); }
   void on_added(tcp::Connection& connection) override;
   void on_removed(tcp::Connection& connection) noexcept override;
   void on_output(bool needs_transmit) noexcept override;
