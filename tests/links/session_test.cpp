@@ -70,7 +70,7 @@ TEST_F(Sessions, SendAgainFromTheirOwnCopy) {
 }
 
 TEST_F(Sessions, DoNotTakeAPayloadThatWasReusedAfterItArrivedForDamage) {
-  ByteVector buffer = patterned(100'000);
+  ByteVector buffer = patterned(300'000);
   Wire& first = connect();
   ends[0].lends = true;
   ASSERT_TRUE(ends[0].send(buffer));
@@ -80,7 +80,7 @@ TEST_F(Sessions, DoNotTakeAPayloadThatWasReusedAfterItArrivedForDamage) {
   run(first);
   run(connect());
   EXPECT_EQ(checksum_failures(), 0U);
-  EXPECT_TRUE(ends[1].payloads == std::vector<ByteVector>{patterned(100'000)});
+  EXPECT_TRUE(ends[1].payloads == std::vector<ByteVector>{patterned(300'000)});
 }
 
 // The sender has given a connection up, and its last bytes still reach the receiver.
@@ -136,6 +136,7 @@ TEST_F(Sessions, AcknowledgeShortFramesOnlyInBatchesOrOnRequest) {
 }
 
 TEST(SessionsOnBadWires, DeliverEachFrameOnceAndInOrder) {
+  std::uint64_t reconnections = 0;
   for (unsigned seed = 1; seed <= 12; ++seed) {
     std::mt19937 random(seed);
     std::array<SessionEnd, 2> ends;
@@ -169,12 +170,13 @@ TEST(SessionsOnBadWires, DeliverEachFrameOnceAndInOrder) {
       if (random() % 50 == 0) end.session.release_newest();
       Wire& wire = *std::next(wires.begin(), static_cast<int>(random() % wires.size()));
       const std::size_t most = 1 + random() % (std::size_t{64} << random() % 13);
-      wire.move(side, most, random() % 400 == 0 ? random() % most : SIZE_MAX);
-      if (random() % 600 == 0) wire.cut();
+      wire.move(side, most, random() % 100 == 0 ? random() % most : SIZE_MAX);
+      if (random() % 200 == 0) wire.cut();
     }
     EXPECT_TRUE(ends[1].payloads == frames[0] && ends[0].payloads == frames[1]) << "seed " << seed;
-    EXPECT_GT(ends[0].session.reconnections(), 0U);
+    reconnections += ends[0].session.reconnections();
   }
+  EXPECT_GT(reconnections, 50U);
 }
 
 TEST(RateMeter, IgnoresStallsBurstsAndIdleTime) {

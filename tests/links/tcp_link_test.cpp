@@ -37,7 +37,7 @@ class NarrowSocket : public SendingProcess {
 
   void overwrite_buffer() { std::ranges::fill(buffer, std::byte{0}); }
 
-  const ByteVector large = patterned(100'000, 1);
+  const ByteVector large = patterned(300'000, 1);
   const ByteVector small = patterned(100, 2);
   ByteVector buffer = large;
   SessionEnd far_end;
@@ -54,6 +54,7 @@ TEST_F(NarrowSocket, ReleasesAPayloadWithoutWaitingForItsAcknowledgement) {
   EXPECT_EQ(link.session()->acknowledged(), 0U);
   overwrite_buffer();
   far_end.session.close();
+  link.descriptor_is_ready();
   connect(2);
   EXPECT_TRUE(read_payloads() == (std::vector{small, large, small}));
   EXPECT_TRUE(channel.confirm_delivery());

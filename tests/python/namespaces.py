@@ -95,6 +95,11 @@ class Sandbox:
             host.sh(f"ip address add {address} dev net1 {at_once}; ip link set net1 up")
         return hosts
 
+    def add_second_link(self, hosts):
+        hosts[0].sh(f"ip link add net2 type veth peer name net2 netns {hosts[1].pid}")
+        for index, host in enumerate(hosts):
+            host.sh(f"ip address add 10.78.0.{index + 1}/24 dev net2; ip link set net2 up")
+
 
 @pytest.fixture
 def sandbox():

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -116,6 +117,29 @@ def test_a_link_that_is_cut_while_in_use_fails_only_its_pairs(sandbox):
     assert "cannot reach rank 0" in last
 
 
+def test_an_encrypted_link_with_two_paths_and_an_altered_byte(sandbox):
+    hosts = sandbox.two_hosts()
+    sandbox.add_second_link(hosts)
+    once = "quota over 1 mbytes meta length > 1000 limit rate 1/hour burst 1 packets"
+    hosts[1].firewall(f"meta l4proto tcp {once} @th,4000,32 set 0x41424344")
+    first, _ = job(hosts, SENNIT_SECRET="hush")
+    assert re.search(r"ok +encryption +TLS 1\.3", first)
+    assert re.search(r"(?s)warning +links, rank 1 +to rank 0: .*Checksum\s+failures:\s+1\.", first)
+    assert first.count("tls net1 net2") == 2
+    assert "hush" not in first
+
+
+def test_a_secret_without_openssl_is_an_error(sandbox):
+    libraries = "$(ldconfig -p | grep -o '/.*/libssl[.]so[.][34]$')"
+    sandbox.host.sh(f"for library in {libraries}; do mount --bind /dev/null $library; done")
+    text = faults(sandbox.host.run(*DOCTOR, "--json", status=1, SENNIT_SECRET="hush"))
+    assert "SENNIT_SECRET is set, which needs OpenSSL 3" in text
+    join = "import sennit; sennit.Group.from_address('tcp://127.0.0.1:29400', 0, 1)"
+    output = sandbox.host.run(sys.executable, "-c", join, status=1, SENNIT_SECRET="hush")
+    assert "SENNIT_SECRET is set, which needs OpenSSL 3" in output
+    sandbox.host.run(sys.executable, "-c", join)
+
+
 def test_a_path_that_loses_large_packets(sandbox):
     hosts = sandbox.two_hosts()
     hosts[1].firewall("iifname net1 meta length > 1400 drop")
@@ -127,6 +151,8 @@ def reports_of(size, change):
     """A job's reports, in which every link is alike but for what change(rank, peer) gives."""
     usual = {"way": "TCP", "interface": "eth0", "checked_bytes": 64 << 20, "routes": []}
     usual |= {"microseconds": 20, "bandwidth": 1e9, "cause": "", "error": ""}
+    counts = {"reconnections": 0, "checksum_failures": 0}
+    usual["tcp"] = {"peer": 0, "paths": [], **counts, "encrypted": False, "down": False}
     return [
         {
             "rank": rank,

@@ -92,6 +92,24 @@ def test_a_frozen_rank_is_shown_once_and_so_is_a_frozen_job(sandbox, tmp_path):
     assert [(row["pid"], row["state"]) for row in second["ranks"]] == [(wholly.pid, "frozen")]
 
 
+def test_a_link_shows_its_paths_and_its_faults(sandbox, tmp_path):
+    hosts = sandbox.two_hosts()
+    sandbox.add_second_link(hosts)
+    ranks = start_job(hosts, tmp_path)
+    hosts[1].firewall("iifname net1 drop")
+    for line in ("group.barrier()", "pass"):
+        for rank in ranks:
+            rank.tell(line)
+
+    (job,) = look_until(hosts[0], lambda found: found["healthy"])["jobs"]
+    (link,) = job["ranks"][0]["links"]
+    in_use = {path["interface"]: path["connections"] for path in link["paths"]}
+    assert (link["peer"], link["checksum_failures"], in_use) == (1, 0, {"net1": 0, "net2": 1})
+    assert link["reconnections"] >= 1
+    output = hosts[0].run(*SENNIT, "status")
+    assert re.search(r"0 to 1 +net1 to 10.77.0.2: [a-z ]+ [12] +0\s+net2 to 10.78.0.2", output)
+
+
 def test_ranks_that_are_still_joining_share_a_table(sandbox, tmp_path):
     for rank in (0, 2):
         Rank(sandbox.host, tmp_path, rank, 3)

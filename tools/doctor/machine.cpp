@@ -15,6 +15,7 @@
 #include "cuda/survey.hpp"
 #include "links/segment.hpp"
 #include "net/socket.hpp"
+#include "net/tls.hpp"
 
 namespace sennit::doctor {
 namespace {
@@ -98,6 +99,12 @@ std::string examine_machine() {
     return describe_interfaces(addresses);
   });
   if (!addresses.empty()) attempt("ports", [&] { return try_ports(addresses, settings); });
+  if (!settings.secret.empty()) {
+    attempt("encryption", [&] {
+      TlsContext::for_secret(settings.secret);
+      return "TLS 1.3, for all that Sennit sends over TCP. NCCL's own traffic is not encrypted.";
+    });
+  }
   return json::list(findings);
 }
 

@@ -23,6 +23,7 @@ struct Path {
 
   bool operator==(const Path&) const = default;
   [[nodiscard]] bool is_tcp() const { return own != Ip{}; }
+  [[nodiscard]] bool is_within_host() const { return own == remote; }
 
   Ip own;
   Ip remote;

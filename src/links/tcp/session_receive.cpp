@@ -125,7 +125,7 @@ void Session::count_received(const Frame& frame) {
 void Session::hasten_tcp_ack(const Connection& connection, const Frame& frame) {
   if (frame.kind != static_cast<unsigned>(FrameKind::data) || frame.length == 0) return;
   const bool is_tail = std::exchange(received_long_frame_, frame.length >= kLongFrame);
-  if ((received_long_frame_ || is_tail) && connection.path.own != connection.path.remote) {
+  if ((received_long_frame_ || is_tail) && !connection.path.is_within_host()) {
     set_socket_option(connection.stream.socket(), IPPROTO_TCP, TCP_QUICKACK, 1);
   }
 }

@@ -13,6 +13,10 @@ constexpr Number kMostUntoldFrames = 256;
 // A sender that keeps more than this looks for acknowledgements before each long frame.
 constexpr std::size_t kKeptBeforeLooking = 2 * kMaxPayload;
 
+// A payload up to this size draws no acknowledgement by itself, so it would be copied in the end.
+// Doing that while it is summed makes an all_reduce of this size a tenth faster.
+constexpr std::size_t kLargestCopied = kMostUntoldCost / 2;
+
 constexpr Duration kSettlingPatience = 1s;
 
 }  // namespace
@@ -39,7 +43,7 @@ Sent Session::send(const Frame& frame, const Payload& payload) {
   connection.reserve(frame.length);
   if (payload.block != nullptr && frame.length > kLargestGathered)
     kept.payload.block = *payload.block;
-  if (kept.payload.block || (is_long && payload.may_borrow)) {
+  if (kept.payload.block || (frame.length > kLargestCopied && payload.may_borrow)) {
     kept.payload_sum = crc32c(kept.payload.bytes);
   } else {
     copy_payload(kept);
@@ -199,7 +203,7 @@ Number Session::delivered() {
       continue;
     }
     const Path& path = kept.carrier->path;
-    const std::pair question(kept.carrier, kept.needs_tcp_ack && path.own != path.remote);
+    const std::pair question(kept.carrier, kept.needs_tcp_ack && !path.is_within_host());
     if (asked.first != question.first || asked.second != question.second) {
       position = question.second ? kept.carrier->acknowledged() : kept.carrier->sent();
       asked = question;
