@@ -31,10 +31,10 @@ class Connections {
   class Client {
    public:
     virtual void on_message(ProcessId from, std::string_view message) = 0;
-    // A control connection has been made.
+    // A control connection has been made, or has come back after on_lost().
     virtual void on_connected(ProcessId peer) = 0;
-    // A control connection has ended, after its last message was delivered. It could not be made
-    // again, so the peer has probably ended, or closed all its groups.
+    // A control connection has broken, after its last message was delivered, and there is evidence
+    // that the peer has ended or has closed all its groups.
     virtual void on_lost(ProcessId peer) = 0;
     // Returns what is needed to dial a process, or null if it is no member of any group.
     [[nodiscard]] virtual const ProcessInfo* find_process(ProcessId id) const = 0;

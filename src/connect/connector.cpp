@@ -112,7 +112,9 @@ const DialFailure* Connector::failure(ProcessId peer, Purpose purpose) const {
   const auto entry = failures_.find({peer, purpose});
   if (entry == failures_.end()) return nullptr;
   const DialFailure& failure = entry->second.first;
-  return failure.is_local_error || session({peer, purpose}) == nullptr ? &failure : nullptr;
+  const tcp::Session* known = session({peer, purpose});
+  const bool is_given_up = known == nullptr || (known->is_abandoned && purpose == Purpose::watch);
+  return failure.is_local_error || is_given_up ? &failure : nullptr;
 }
 
 std::optional<DialFailure> Connector::failure_so_far(ProcessId peer, Purpose purpose,

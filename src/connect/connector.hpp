@@ -51,7 +51,7 @@ class Connector final : public Connections {
   }
   [[nodiscard]] std::vector<LinkReport> link_reports() const override { return healer_.reports(); }
   [[nodiscard]] bool is_connected(ProcessId peer) const override {
-    return controls_.contains(peer);
+    return control(peer) != nullptr && control(peer)->is_announced;
   }
   [[nodiscard]] std::vector<ProcessId> connected_peers() const override;
   [[nodiscard]] Duration silence(ProcessId peer) const override {
@@ -70,6 +70,8 @@ class Connector final : public Connections {
   [[nodiscard]] tcp::Session* session(Key key) const;
   // Closes the control connection or link.
   void end_session(Key key, const std::string& reason);
+  // Tells the clients if the control connection has been abandoned, or has come back since.
+  void report_condition(ProcessId peer);
   // Null if no client knows the process.
   [[nodiscard]] const ProcessInfo* find_process(ProcessId id) const;
   // Tries to add a connection on `route` to the link to `peer`.

@@ -23,13 +23,15 @@ ControlConnection* Connector::control(ProcessId peer) const {
 std::vector<ProcessId> Connector::connected_peers() const {
   std::vector<ProcessId> peers;
   peers.reserve(controls_.size());
-  for (const auto& entry : controls_) peers.push_back(entry.first);
+  for (const auto& [peer, connection] : controls_) {
+    if (connection->is_announced) peers.push_back(peer);
+  }
   return peers;
 }
 
 bool Connector::send(ProcessId peer, Topic topic, std::string_view message) {
   ControlConnection* connection = control(peer);
-  if (connection == nullptr) return false;
+  if (connection == nullptr || !connection->is_announced) return false;
   if (connection->path().is_tcp()) healer_.note_use();
   connection->send(concat(static_cast<char>(topic), message));
   return true;
@@ -123,8 +125,14 @@ void Connector::install(Handshake& handshake) {
     end_session(key, "it could not be set up");
     throw;
   }
-  if (!is_new || key.second != Purpose::watch) return;
-  for (Client* client : clients_) client->on_connected(id);
+  if (key.second == Purpose::watch) report_condition(id);
+}
+
+void Connector::report_condition(ProcessId peer) {
+  ControlConnection& connection = *control(peer);
+  const bool is_there = !connection.session().is_abandoned;
+  if (std::exchange(connection.is_announced, is_there) == is_there) return;
+  for (Client* client : clients_) is_there ? client->on_connected(peer) : client->on_lost(peer);
 }
 
 void Connector::open_session(Key key, std::uint64_t session_id) {
@@ -150,7 +158,9 @@ void Connector::end_session(Key key, const std::string& reason) {
   ControlConnection* connection = control(key.first);
   if (connection == nullptr) return;
   connection->session().close();
+  const bool was_announced = connection->is_announced;
   controls_.erase(key.first);
+  if (!was_announced) return;
   for (Client* client : clients_) client->on_lost(key.first);
 }
 

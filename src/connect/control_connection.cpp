@@ -42,6 +42,8 @@ void ControlConnection::on_added(tcp::Connection& connection) {
 
 void ControlConnection::on_removed(tcp::Connection& connection) noexcept {
   subscriptions_.erase(connection.descriptor());
+  // Its frames must go again on any other connection.
+  if (!subscriptions_.empty()) run_handler([this] { again_.fire_within(0s); });
 }
 
 void ControlConnection::send(std::string_view message) {

@@ -31,6 +31,8 @@ class ControlConnection final : tcp::Session::Owner, Lender {
   [[nodiscard]] tcp::Session& session() { return session_; }
   [[nodiscard]] const tcp::Session& session() const { return session_; }
 
+  bool is_announced = false;  // the connector's clients have last heard that it is connected
+
  private:
   // The blocks come from the heap, so that running out of arena can still be reported.
   BlockRef lease(std::size_t size) override;

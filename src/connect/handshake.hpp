@@ -48,6 +48,13 @@ class Handshake {
   // For a socket that is connecting to `peer`.
   Handshake(Self self, Descriptor socket, bool is_local, const ProcessInfo& peer, Purpose purpose);
 
+  Handshake(Handshake&&) = default;
+  Handshake& operator=(Handshake&&) = delete;
+  // A socket that the other end may be using is reset, since closing it would look like a death.
+  ~Handshake() {
+    if (stream.socket() && may_be_in_use()) stream.reset_on_close();
+  }
+
   // Reads and writes as much of the handshake as it can without blocking.
   State advance();
   State keep(const Terms& own);

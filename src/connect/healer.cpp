@@ -120,6 +120,7 @@ bool Healer::look_at(Key key, bool is_routine) {
   if (std::exchange(entry.is_cut, false)) connector_.stop_dialling(key);
   entry.is_frozen = false;
   session->is_abandoned = false;
+  if (key.second == Purpose::watch) connector_.report_condition(key.first);
   if (now - session->primary()->made_at > kProvenAfter) entry.broken_since.reset();
   if (key.second == Purpose::data) add_path(key, entry, *session);
   return entry.is_owed || entry.broken_since;
@@ -141,16 +142,20 @@ bool Healer::mend(Key key, Entry& entry, tcp::Session& session) {
   session.is_abandoned |=
       (was_closed && (!is_needed || !entry.peer)) || has_gone(key, entry, session);
   const bool is_overdue = time_broken(key) > settings_.unreachable_after;
-  // An abandoned link is kept while a group has it, since the evidence can mislead and its frames
-  // can still be sent. A control connection has no such need.
+  // A firewall's resets can pass for a death. So an abandoned session is kept while a group has its
+  // peer, and loses nothing if that comes back. Only a control connection that was closed ends.
   const bool is_unwanted =
       (session.is_abandoned || is_overdue) && connector_.find_process(key.first) == nullptr;
-  if (is_unwanted || (session.is_abandoned && key.second == Purpose::watch)) {
+  if (is_unwanted || (session.is_abandoned && was_closed && key.second == Purpose::watch)) {
     connector_.end_session(key, "it has gone");
     return false;
   }
-  // From here on, the watch dials if a call waits.
-  if (session.is_abandoned && (was_closed || !is_needed)) return false;
+  if (key.second == Purpose::watch) connector_.report_condition(key.first);
+  // From here on, the watch dials if a call waits. Time without attempts is no outage.
+  if (session.is_abandoned && (was_closed || !is_needed)) {
+    entry.broken_since.reset();
+    return false;
+  }
   if (entry.peer && !is_dialling && now >= entry.backoff.next) {
     entry.backoff.note_try(kFirstMendingPause, kLongestMendingPause);
     connector_.dial(*entry.peer, key.second);
@@ -171,7 +176,9 @@ bool Healer::has_gone(Key key, const Entry& entry, const tcp::Session& session) 
   const bool is_past_grace = now - entry.lost_at >= kGoneGrace;
   if (!entry.peer) return kind == FaultKind::reset && is_past_grace;
   const std::optional<Connector::Round> round = connector_.round(key);
-  if (!round || std::ranges::any_of(round->attempts, &Attempt::connected)) return false;
+  // Whatever answered and is not the peer may have taken its port.
+  const auto may_be_peer = [](const Attempt& one) { return one.identified || one.is_unanswered(); };
+  if (!round || std::ranges::any_of(round->attempts, may_be_peer)) return false;
   // A firewall may always have refused this end, and let the other dial.
   bool is_refused = false;
   bool is_newly_refused = false;
@@ -181,9 +188,9 @@ bool Healer::has_gone(Key key, const Entry& entry, const tcp::Session& session) 
     is_refused |= session.has_used(remote);
     is_newly_refused |= attempt.is_local() || has_dialled(key.first, remote);
   }
-  const bool is_certain = is_newly_refused || (is_refused && kind == FaultKind::closed);
+  const bool is_certain = kind == FaultKind::closed && (is_refused || is_newly_refused);
   const bool is_likely =
-      is_certain || kind == FaultKind::closed || (is_refused && kind == FaultKind::reset);
+      is_newly_refused || kind == FaultKind::closed || (is_refused && kind == FaultKind::reset);
   if (round->last_start) return is_likely && now - *round->last_start >= kGoneGrace;
   return is_certain || (is_likely && is_past_grace);
 }

@@ -20,21 +20,35 @@ constexpr Duration kGraceAfterError = 1s;
 constexpr Duration kDeliveryGrace = 500ms;
 constexpr Duration kReminderPeriod = 50ms;
 
-// Asks for acknowledgements, and returns the members that have not gone and may not have received
-// all that was sent to them.
-std::vector<int> settle_with_members(const WatchedGroup& group, const Connector& connector) {
+Link* link_used_by(const WatchedGroup& group, int rank) {
+  const GroupChannels::PeerChannels* other = group.state.channels.find(rank);
+  return other != nullptr ? other->peer->link : nullptr;
+}
+
+// Returns the members that have not gone, and may not have received all that was sent to them.
+std::vector<int> undelivered(const WatchedGroup& group, const Connector& connector) {
   std::vector<int> ranks;
   for (int rank = 0; rank < group.roster.size(); ++rank) {
-    const GroupChannels::PeerChannels* other = group.state.channels.find(rank);
-    Link* link = other != nullptr ? other->peer->link : nullptr;
-    ControlConnection* control = connector.control(group.roster[rank].process.id);
-    if (link != nullptr) link->settle();
-    if (control != nullptr) control->settle();
-    const bool owes = (link != nullptr && other->frames_sent() > 0 && !link->is_settled()) ||
+    const Link* link = link_used_by(group, rank);
+    const ControlConnection* control = connector.control(group.roster[rank].process.id);
+    const bool owes = (link != nullptr && !link->is_settled() &&
+                       group.state.channels.find(rank)->frames_sent() > 0) ||
                       (control != nullptr && !control->is_settled());
     if (owes && !group.has_gone(rank)) ranks.push_back(rank);
   }
   return ranks;
+}
+
+// Says farewell, and asks for it and all earlier frames to be acknowledged. The links' requests go
+// first, since the farewell is what makes an idle member read them.
+void take_leave(Watch& watch, WatchedGroup& group, const Connector& connector) {
+  for (const int rank : group.state.channels.ranks_in_use()) {
+    if (Link* link = link_used_by(group, rank)) link->settle();
+  }
+  watch.say_farewell(group);
+  for (const ProcessId peer : connector.connected_peers()) {
+    if (group.roster.rank_of(peer) >= 0) connector.control(peer)->settle();
+  }
 }
 
 }  // namespace
@@ -192,15 +206,13 @@ Instant Membership::wind_down(Instant since) {
 void Membership::await_delivery(Instant deadline) {
   const std::atomic<bool> never = false;
   if (WatchedGroup* group = member_.watch().find(state_)) {
-    // The requests go first, since a farewell is what makes an idle member read them.
-    settle_with_members(*group, member_.process().connector());
-    member_.watch().say_farewell(*group);
+    take_leave(member_.watch(), *group, member_.process().connector());
   }
   for (Instant reminded = Clock::now(); Clock::now() < deadline;) {
     // Another thread may make the member leave while this one drives.
     const WatchedGroup* group = member_.watch().find(state_);
     if (group == nullptr) return;
-    const std::vector<int> owed = settle_with_members(*group, member_.process().connector());
+    const std::vector<int> owed = undelivered(*group, member_.process().connector());
     if (owed.empty()) return;
     if (Clock::now() - reminded > kReminderPeriod) {
       reminded = Clock::now();

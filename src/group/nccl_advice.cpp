@@ -35,7 +35,7 @@ std::string interface_to_other_hosts(Member& member) {
     connector.dial(remote->process, Purpose::watch);
     const std::atomic<bool> never = false;
     const Instant deadline = Clock::now() + kDialTime;
-    while (connector.control(remote->process.id) == nullptr && Clock::now() < deadline) {
+    while (!connector.is_connected(remote->process.id) && Clock::now() < deadline) {
       member.engine().drive(never, 1ms, false);
     }
   }

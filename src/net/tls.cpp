@@ -47,7 +47,8 @@ struct TlsSession::Callbacks {
   static int read(bio_st* bio, char* bytes, int size) {
     TlsSession& self = of(bio);
     const ssize_t count = recv(self.socket_, bytes, static_cast<std::size_t>(size), 0);
-    self.socket_error_ = count > 0 ? 0 : count == 0 ? kEnded : errno;
+    const int at_end = self.send_error_ == ECONNRESET ? ECONNRESET : kEnded;
+    self.socket_error_ = count > 0 ? 0 : count == 0 ? at_end : errno;
     if (count > 0 && self.first_byte_ == 0) self.first_byte_ = bytes[0];
     if (count > 0) return static_cast<int>(count);
     // OpenSSL is told to try again in any case, and error_after() reports what really happened.
@@ -196,7 +197,11 @@ bool TlsSession::establish() {
 // Returns false, with errno set, unless the socket has taken all encrypted bytes.
 bool TlsSession::flush() {
   if (unsent() == 0) return true;
+  errno = send_error_;
+  if (send_error_ != 0) return false;
   const ssize_t count = send(socket_, &output_[output_start_], unsent(), MSG_NOSIGNAL);
+  // The kernel reports a reset only once. After that it looks like an orderly close.
+  if (count < 0 && errno != EAGAIN && errno != EINTR && !is_shortage(errno)) send_error_ = errno;
   if (count < 0) return false;
   output_start_ += static_cast<std::size_t>(count);
   errno = EAGAIN;
@@ -215,7 +220,8 @@ ssize_t TlsSession::read(std::span<const iovec> parts) {
     for (std::size_t at = 0, count = 0; at < part.iov_len && error == 0; at += count) {
       const int result = api_.SSL_read_ex(ssl_.get(), static_cast<char*>(part.iov_base) + at,
                                           part.iov_len - at, &count);
-      result == 1 ? void(total += count) : void(error = error_after(result));
+      if (result == 1) total += count;
+      if (result != 1) error = error_after(result);
     }
   }
   is_within_record_ = error == EAGAIN && api_.SSL_has_pending(ssl_.get()) == 1;

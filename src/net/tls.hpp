@@ -82,6 +82,7 @@ class TlsSession {
   std::uint64_t records_ = 0;  // sent under the current key
   char first_byte_ = 0;        // that the other end sent
   int socket_error_ = 0;       // of the last read from the socket, or kEnded
+  int send_error_ = 0;         // once this is set, nothing more is sent
   int error_ = 0;              // once this is set, the session is over
   bool is_established_ = false;
   bool is_within_record_ = false;

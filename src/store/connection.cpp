@@ -37,7 +37,8 @@ void Connection::close(std::string_view reason) {
 std::optional<std::string> Connection::receive_bytes(std::size_t limit) try {
   while (is_open()) {
     if (std::optional<std::string> message = stream_.reader.next(limit)) return message;
-    // Later messages stay in the socket, so that poll() reports them.
+    // Later messages stay in the socket, so that poll() reports them. TLS reads ahead, but no
+    // correct peer sends a message before the last has been answered.
     const int error = stream_.read(stream_.reader.missing());
     if (error == EAGAIN) break;
     if (error != 0) close_on(error);

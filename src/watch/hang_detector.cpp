@@ -143,8 +143,16 @@ std::optional<Failure> HangDetector::examine(WatchedGroup& group, PendingCall& c
                       [&](int rank) { return group.roster.distance(group.roster.rank, rank); });
   }
   std::size_t asked = 0;
+  std::size_t redialled = 0;
   for (const int rank : ranks) {
-    if (rank == group.roster.rank || group.has_gone(rank)) continue;
+    if (rank == group.roster.rank || group.farewells.contains(rank)) continue;
+    // What seemed a death some time ago may have been a firewall.
+    if (group.has_gone(rank)) {
+      if (probe_is_due && ++redialled <= kMostProbed) {
+        watch_.connections().dial(group.roster[rank].process, Purpose::watch);
+      }
+      continue;
+    }
     if (++asked > (takes_any(call) ? 1 : kMostProbed)) break;
     const ProcessId peer = group.roster[rank].process.id;
     if (watch_.is_refused_by(peer)) notes.refuser = rank;

@@ -1,4 +1,6 @@
 // A fault of the network fails no call, and is told from a death.
+#include <poll.h>
+
 #include "connect/links.hpp"
 #include "connect/two_hosts.hpp"
 
@@ -183,6 +185,54 @@ TEST_F(TwoHosts, HealThoughOnlyOneAcceptsConnections) {
       }
     }));
   }
+}
+
+TEST_F(TwoHosts, TakeBackWhatSeemedADeathWhileTheyWereIdle) {
+  network->connect();
+  const auto outcomes = run(2, {{"SENNIT_UNREACHABLE_SECONDS", "1"}}, [this](Rank& own) {
+    sum(own);
+    meet(own);
+    network->firewall(own.rank,
+                      "iifname net1 meta l4proto tcp tcp flags & rst == 0 reject with tcp reset");
+    std::this_thread::sleep_for(3500ms);
+    network->firewall(own.rank, "");
+    std::this_thread::sleep_for(own.rank == 0 ? 500ms : 3500ms);
+    check_sum(own.groups.front());
+  });
+  expect_returned(outcomes);
+  EXPECT_EQ(outcomes[0].log + outcomes[1].log, "");
+}
+
+// Rank 2 is in no group. It stands for a proxy, or for a program that has taken the port.
+TEST(ADeath, IsNamedThoughSomethingElseAnswersAtItsPort) {
+  const auto outcomes = Processes{{placed(3, 3), {.timeout = 5min}}, {2}}.run([](Rank& own) {
+    if (own.rank == 2) {
+      const auto entry = own.store("pair").get("sennit/1", 30s);
+      const std::uint16_t port =
+          decode<ProcessInfo>(entry.value_or("")).value_or(ProcessInfo{}).port;
+      Descriptor listener;
+      while (!listener) listener = try_listen({Ip::parse("127.0.0.1").value_or(Ip{}), port});
+      own.announce("taken");
+      while (true) {
+        pollfd interest{listener.get(), POLLIN, 0};
+        poll(&interest, 1, -1);
+        try_accept(listener);
+      }
+    }
+    Group& pair = own.join("pair", {0, 1});
+    check_sum(pair);
+    if (own.rank == 0) {
+      own.announce("summed");
+      return void(pair.barrier());
+    }
+    own.await("summed");
+    for (const int socket : descriptors("socket:")) {
+      if (socket_option<int>(socket, SOL_SOCKET, SO_ACCEPTCONN) == 1) close_socket(socket);
+    }
+    own.await("taken");
+    die();
+  });
+  expect_error(outcomes[0], Cause::dead, {1});
 }
 
 TEST_F(TwoHosts, KeepALastConnectionThatNoNewOneCanReplace) {

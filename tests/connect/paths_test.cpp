@@ -101,7 +101,10 @@ TEST_P(AFailingInterface, IsLeftWithOneWarningAndTakenBack) {
         const char* verdict = how == "drop" ? "drop" : "meta l4proto tcp reject with tcp reset";
         network->firewall(1, works ? "" : concat("iifname net1 ", verdict));
       };
-      const auto has_logged = [&](const char* text) { return count_of(own.log_of(0), text) > 0; };
+      // The end that notices first resets the connection, so the other may have nothing to say.
+      const auto has_logged = [&](const char* text) {
+        return count_of(own.log_of(0) + own.log_of(1), text) > 0;
+      };
       check_sum(world, GetParam());
       set(false);
       sum_until(world, GetParam(), [&] { return !uses(own, "net1") && has_logged("warning"); });
@@ -111,11 +114,11 @@ TEST_P(AFailingInterface, IsLeftWithOneWarningAndTakenBack) {
     });
     SCOPED_TRACE(how);
     expect_returned(outcomes);
-    expect_text(outcomes[0].log,
-                {"warning: the path to host",
-                 "through net1 (10.77.0.1 to 10.77.0.2) has stopped working", "Using net2"});
-    EXPECT_EQ(count_of(outcomes[0].log, "warning"), 1U) << outcomes[0];
-    EXPECT_LE(count_of(outcomes[1].log, "warning"), 1U) << outcomes[1];
+    expect_text(
+        outcomes[0].log + outcomes[1].log,
+        {"warning: the path to host", "through net1 (10.77.0.", "stopped working", "Using net2"});
+    for (const Outcome& outcome : outcomes)
+      EXPECT_LE(count_of(outcome.log, "warning"), 1U) << outcome;
   }
 }
 

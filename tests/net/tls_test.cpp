@@ -3,7 +3,9 @@
 #include <gtest/gtest.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <poll.h>
 
+#include "net/socket.hpp"
 #include "net/stream.hpp"
 
 namespace sennit::test {
@@ -114,6 +116,28 @@ TEST_F(Tls, SaysWhenARecordIsIncomplete) {
     EXPECT_EQ(server.read(std::array{iovec_of(piece)}), -1);
     EXPECT_TRUE(server.awaits_rest_of_record());
   }
+}
+
+TEST_F(Tls, ReportsAResetThatAWriteHasMetFirst) {
+  const Descriptor listener = try_listen({Ip::parse("127.0.0.1").value_or(Ip{}), 0});
+  Descriptor dialled = open_socket(AF_INET);
+  ASSERT_TRUE(start_connecting(dialled, SocketAddress::local_end(listener.get())));
+  Descriptor accepted;
+  while (!accepted) accepted = try_accept(listener);
+  client = Stream(std::move(dialled));
+  server = Stream(std::move(accepted));
+  start(context, context);
+  ASSERT_EQ(carry("first"), "first");
+  server.reset_on_close();
+  server.close();
+  pollfd interest{client.socket().get(), POLLIN, 0};
+  poll(&interest, 1, -1);
+  std::string piece(100, '\0');
+  EXPECT_EQ(client.write(std::array{iovec_of(piece)}), 100);
+  EXPECT_EQ(client.read(std::array{iovec_of(piece)}), -1);
+  EXPECT_EQ(errno, ECONNRESET);
+  EXPECT_EQ(client.write(std::array{iovec_of(piece)}), -1);
+  EXPECT_EQ(errno, ECONNRESET);
 }
 
 TEST_F(Tls, SeesAClosedSocketWithoutASignal) {

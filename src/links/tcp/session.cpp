@@ -37,18 +37,22 @@ void Session::add(Stream stream, std::uint64_t connection_id, const Path& path, 
   }
   is_abandoned = false;
   is_encrypted_ = added.stream.is_encrypted();
-  if (unreplaced_ > 0) ++reconnections_;
-  if (unreplaced_ > 0) --unreplaced_;
+  if (unreplaced_ > 0) {
+    --unreplaced_;
+    ++reconnections_;
+  }
   owner_.on_output(true);
 }
 
 bool Session::check_connections() {
+  while (remove_failed()) {
+  }
   bool is_owed = false;
   for (const auto& connection : connections_) is_owed |= connection->check_silence();
   for (std::size_t index = connections_.size(); index-- > 0;) {
     Connection& connection = *connections_[index];
     PathHistory& history = history_of(connection.path);
-    if (connection.fault || connection.is_sound()) continue;
+    if (connection.is_sound()) continue;
     if (connections_.size() > 1) {
       remove(connection, {Fault::Kind::silent});
     } else {

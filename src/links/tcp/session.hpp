@@ -92,6 +92,8 @@ class Session {
   bool transmit();
   // Returns true if transmit() has work, now or once a socket has room.
   [[nodiscard]] bool has_backlog() const;
+  // Unlike has_backlog(), this leaves out padding, for which nothing must wait.
+  [[nodiscard]] bool has_unwritten_frames() const;
   // Returns true unless send() may be refusing frames until earlier ones are acknowledged.
   [[nodiscard]] bool has_window() const { return kept_cost_ + 2 * kMaxPayload <= kWindow; }
   // Returns true if send() is refusing long frames until receive() has looked for acknowledgements.

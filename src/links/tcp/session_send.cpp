@@ -57,7 +57,11 @@ Sent Session::send(const Frame& frame, const Payload& payload) {
   put_on(connection, kept, sent() + 1);
   kept_cost_ += cost_of(frame);
   kept_.push(std::move(kept));
-  frame.length > kLargestGathered ? void(write(connection)) : owner_.on_output(false);
+  if (frame.length > kLargestGathered) {
+    write(connection);
+  } else {
+    owner_.on_output(false);
+  }
   if (!is_long) return result;
   has_looked_ = false;
   const bool carried_bulk = carries_bulk();
@@ -170,6 +174,15 @@ bool Session::has_backlog() const {
   return has_lost_frames_ || std::ranges::any_of(connections_, [](const auto& connection) {
            return connection->has_backlog() || connection->is_blocked();
          });
+}
+
+bool Session::has_unwritten_frames() const {
+  if (!has_backlog()) return false;
+  for (std::size_t index = kept_.size(); index-- > 0;) {
+    const Kept& kept = kept_[index];
+    if (kept.carrier == nullptr || kept.end > kept.carrier->written()) return true;
+  }
+  return false;
 }
 
 void Session::note_acknowledged(Number number) {

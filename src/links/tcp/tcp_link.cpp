@@ -73,7 +73,7 @@ bool TcpLink::poll() {
   moved |= session_.is_look_due();
   // A read is a system call, which a call that uses only shared memory must not pay for.
   if (!session_.receive(peer().needs_reading())) {
-    const bool is_idle = !moved && !peer().has_senders() && !session_.has_backlog();
+    const bool is_idle = !moved && !peer().has_senders() && !session_.has_unwritten_frames();
     return moved || (is_idle && peer().awaits_release() && session_.release_newest());
   }
   engine().activate(*this);  // no socket signals what has been read into a buffer
