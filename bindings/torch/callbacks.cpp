@@ -91,8 +91,11 @@ void bind_callbacks(py::module_& module) {
            [](const Anchor& anchor) {
              return std::ranges::any_of(anchor.positions, detail::waits_for_caller);
            })
-      .def("make_way", [](const Anchor& anchor) {
+      .def("before_wait", [](const Anchor& anchor) {
         for (const detail::Position& position : anchor.positions) detail::make_way_for(position);
+        const WithoutGil released;
+        for (const detail::Position& position : anchor.positions)
+          detail::help_to_complete(position);
       });
   py::class_<Turn>(module, "Turn")
       .def(py::init<Anchor, std::string_view>())

@@ -63,6 +63,9 @@ SENNIT_API Position position_of(const Work& work);
 // Call this before waiting for a future, even one that is done. A callback that is ordered ahead of
 // `position` could hold up what it waits for, so if this thread is running one, that moves behind.
 SENNIT_API void make_way_for(const Position& position);
+// Call this next. It drives the links for a while, and if the awaited call ends meanwhile, runs its
+// completion hook on this thread. That saves two hand-offs between threads.
+SENNIT_API void help_to_complete(const Position& position);
 // Returns true if `position` is this thread's own callback, or one that waits for that.
 SENNIT_API bool waits_for_caller(const Position& position);
 

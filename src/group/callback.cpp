@@ -101,6 +101,18 @@ void make_way_for(const Position& position) {
   Place::make_way_for(*member, lane, position.serial);
 }
 
+void help_to_complete(const Position& position) {
+  // After this long, a hand-off between threads costs next to nothing.
+  constexpr Duration kLongestHelp = 20ms;
+  const std::shared_ptr<Member> member = position.member.lock();
+  const bool is_nested = Place::current() != nullptr || Attachment::current() != nullptr;
+  if (!member || static_cast<Lane>(position.lane) != Lane::cpu || is_nested ||
+      member->process().is_inherited()) {
+    return;
+  }
+  Place::complete_here(*member, Lane::cpu, position.serial, kLongestHelp);
+}
+
 bool waits_for_caller(const Position& position) {
   const std::shared_ptr<Member> member = position.member.lock();
   const auto lane = static_cast<Lane>(position.lane);

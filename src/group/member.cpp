@@ -55,6 +55,7 @@ Work Member::collective(const Request& request, const CallOptions& options) {
   if (is_short && allows_inline_calls() && sequence.is_free() && !sequence.has_throws() &&
       !Attachment::any()) {
     watch().note_call();
+    engine().note_caller();
     state.note_caller(Lane::cpu);
     Journal& journal = state.journals[index_of(Lane::cpu)];
     head_start.record = &journal.start(request.signature, Shape(options.shape));
@@ -80,6 +81,7 @@ Work Member::message(Kind kind, const Buffer& data, int rank, std::int64_t tag,
   bool has_run = false;
   if (!options.async && allows_inline_calls()) {
     watch().note_call();
+    engine().note_caller();
     state.note_caller(Lane::envelopes);
     Matcher& matcher = state.channels.matcher();
     try {

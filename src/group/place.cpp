@@ -61,7 +61,8 @@ bool Place::follow(Operation& call, Use use, Code& code) {
   followers.push_back(place.get());
   call.has_callback = true;
   place->code_.push_back(std::move(code));
-  place.release()->join_queue();
+  // Whoever takes a future often waits for it next, which is quicker than waking a thread.
+  place.release()->join_queue(use != Use::completion || call.lane != Lane::cpu || call.is_long());
   return true;
 }
 
@@ -71,18 +72,18 @@ Place& Place::reserve(Member& member, Lane lane, std::vector<std::uint64_t> awai
   const Engine::Guard guard(member.engine());
   member.fail_unless_helped();
   place->code_.push_back(std::move(code));
-  place->join_queue();
+  place->join_queue(true);
   return *place.release();
 }
 
-void Place::join_queue() {
+void Place::join_queue(bool is_urgent) {
   if (is_sequence(lane)) member.submit(*this);
   if (use == Use::callback) {
     member.sequencer(lane).add_callback(*this);
     launch_callbacks();  // submit() may have unlocked, and the place become ready meanwhile
   }
   // A thread that attaches code to a call is not going to wait for that call.
-  member.engine().wake_progress_thread();
+  if (is_urgent) member.engine().wake_progress_thread();
 }
 
 void Place::make_way_for(Member& member, Lane lane, std::uint64_t serial) try {
@@ -132,7 +133,25 @@ void Place::launch_callbacks() {
   if (Place* next = member.sequencer(lane).take_next_callback()) next->launch();
 }
 
+void Place::complete_here(Member& member, Lane lane, std::uint64_t serial, Duration limit) {
+  Place* place = nullptr;
+  {
+    const Engine::Guard guard(member.engine());
+    place = member.sequencer(lane).find_completion(serial);
+    if (place == nullptr || place->is_launched || std::exchange(place->is_claimed_, true)) return;
+    const bool is_due = member.engine().drive(place->is_due_, limit);
+    place->is_claimed_ = false;
+    if (!is_due) return member.engine().wake_progress_thread();
+    place->is_launched = true;
+  }
+  place->run();
+}
+
 void Place::launch() {
+  if (is_claimed_) {
+    is_due_.store(true, std::memory_order_relaxed);
+    return member.engine().wake_waiters();
+  }
   is_launched = true;
   retry_on_reserve([this] { queue_on_helper([this] { run(); }); });
 }

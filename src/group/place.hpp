@@ -1,4 +1,4 @@
-// A turn in a sequence that is reserved for users' code, which a helper thread runs.
+// A turn in a sequence that is reserved for users' code, which a helper thread usually runs.
 #pragma once
 
 #include <atomic>
@@ -42,6 +42,10 @@ class Place final : public Operation, public Chained<Place> {
   static Place* current();
   static Place* current_in(const Member& member, Lane lane);
 
+  // If a completion that waits for operation `serial` has not started, drives the links for up to
+  // `limit` until it is due, and then runs its code on this thread.
+  static void complete_here(Member& member, Lane lane, std::uint64_t serial, Duration limit);
+
   // The rest needs the lock.
   // Call this before waiting for operation `serial`. If that is queued behind this thread's own
   // place, the place moves behind it, since each would otherwise wait for the other.
@@ -62,7 +66,7 @@ class Place final : public Operation, public Chained<Place> {
   std::vector<std::uint64_t> awaited;  // the serials that the code waits for
 
  private:
-  void join_queue();
+  void join_queue(bool is_urgent);
   void set_reached();
   void launch();
   void launch_callbacks();
@@ -71,7 +75,10 @@ class Place final : public Operation, public Chained<Place> {
 
   std::vector<Code> code_;
   std::exception_ptr outcome_;
-  std::atomic<bool> is_reached_ = false;  // atomic only because Engine::drive() needs that
+  bool is_claimed_ = false;  // by a thread in complete_here()
+  // These two are atomic only because Engine::drive() needs that.
+  std::atomic<bool> is_reached_ = false;
+  std::atomic<bool> is_due_ = false;  // its code would have been launched, but for the claim
 };
 
 }  // namespace sennit

@@ -55,6 +55,15 @@ Place* Sequencer::take_next_callback() {
   return nullptr;
 }
 
+Place* Sequencer::find_completion(std::uint64_t serial) const {
+  for (Operation& queued : queue_) {
+    if (!queued.is_place()) continue;
+    auto& place = static_cast<Place&>(queued);  // NOLINT(*-downcast)
+    if (place.use == Place::Use::completion && place.awaited.front() == serial) return &place;
+  }
+  return nullptr;
+}
+
 void Sequencer::note_throw(const Place* place) {
   const std::uint64_t next = place != nullptr ? place->serial : serial_ + 1;
   if (throws_.empty() || throws_.back() != next) throws_.push_back(next);

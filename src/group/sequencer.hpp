@@ -45,6 +45,9 @@ class Sequencer {
   // an earlier one runs. One that is not ready does not hold up later ones.
   Place* take_next_callback();
 
+  // Returns the queued place that completes the future of operation `serial`, or null.
+  [[nodiscard]] Place* find_completion(std::uint64_t serial) const;
+
   // Records that a callback has thrown, inside `place` or, if that is null, at the tail.
   void note_throw(const Place* place);
   [[nodiscard]] bool has_throws() const { return !throws_.empty(); }

@@ -20,8 +20,8 @@ inline constexpr int kMaxRanks = 1 << 24;
 enum class Lane : std::uint8_t {
   cpu,        // the group's CPU collectives
   cuda,       // the group's CUDA collectives
-  envelopes,  // eager, rts and cts frames
-  bulk,       // the data of large sends, in the order of their cts frames
+  envelopes,  // eager, rts, cts and rtr frames
+  bulk,       // the data of large sends, in the order in which they were cleared
 };
 inline constexpr std::size_t kLanes = 4;
 
@@ -32,12 +32,12 @@ enum class FrameKind : std::uint8_t {
   rts,     // request to send. label: tag and dtype. payload: a RequestToSend
   cts,     // clear to send. label: the serial number of the RequestToSend
   origin,  // label: the Origin of the data frames that follow on this lane
+  rtr,     // ready to receive. Its label and payload are those of the rts that it clears in advance
 };
 
 struct Frame {
   [[nodiscard]] bool is_well_formed() const {
-    return length <= kMaxPayload && lane < kLanes &&
-           kind <= static_cast<unsigned>(FrameKind::origin);
+    return length <= kMaxPayload && lane < kLanes && kind <= static_cast<unsigned>(FrameKind::rtr);
   }
 
   std::uint32_t group_handle;  // the receiver's handle for the group

@@ -30,6 +30,8 @@ class GroupChannels {
 
     std::shared_ptr<Peer> peer;
     std::array<Channel, kLanes> lanes;
+    MessageFlow messages_sent;
+    MessageFlow messages_received;
     bool reached = false;  // the lanes know the rank's group handle, and so can send
   };
 
@@ -48,6 +50,13 @@ class GroupChannels {
       known = &reach(rank);
     }
     return known->lanes[static_cast<std::size_t>(lane)];
+  }
+  // For these two, `rank` must have sent a frame, or have been passed to channel().
+  MessageFlow& messages_to(int rank) {
+    return peers_[static_cast<std::size_t>(rank)]->messages_sent;
+  }
+  MessageFlow& messages_from(int rank) {
+    return peers_[static_cast<std::size_t>(rank)]->messages_received;
   }
   // Returns null if this rank has neither used its channels to `rank` nor had a frame from it.
   [[nodiscard]] const PeerChannels* find(int rank) const {

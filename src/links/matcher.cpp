@@ -54,6 +54,7 @@ void Matcher::delist(KeyedChains<Envelope>& list, const Key& key, Envelope& enve
 bool Matcher::withdraw(Envelope& envelope) {
   if (std::exchange(envelope.serial, 0) == 0) return false;
   delist(posted_, tag_key(envelope), envelope);
+  channels_.router().engine().count_unmatched_receives(-1);
   return true;
 }
 
@@ -69,26 +70,33 @@ void Matcher::send(Envelope& envelope) {
   Channel& channel = channels_.channel(envelope.rank, Lane::envelopes);
   const std::size_t bytes = envelope.data.bytes();
   Channel::Outgoing message{.label = label_of(envelope), .transfers = &envelope.transfers};
+  MessageFlow& flow = channels_.messages_to(envelope.rank);
+  envelope.offer = {bytes, ++flow.count};
   if (bytes <= kEagerLimit && channel.take_credit(bytes)) {
     message.kind = FrameKind::eager;
     message.data = envelope.data.data;
     message.left = bytes;
     message.awaits_delivery = true;
   } else {
-    envelope.offer = {bytes, ++offers_made_};
     message.kind = FrameKind::rts;
     message.data = std::as_bytes(std::span(&envelope.offer, 1)).data();
     message.left = sizeof(RequestToSend);
     ++envelope.transfers.sending;
     enlist(offered_, offer_key(envelope), envelope);
   }
+  const bool is_cleared = message.kind == FrameKind::rts && flow.cleared == envelope.offer &&
+                          flow.cleared_label == message.label;
   channel.send(std::move(message));
+  if (is_cleared) start_bulk(envelope.rank, envelope.offer.serial);
 }
 
 bool Matcher::try_send(const Buffer& data, int rank, std::int64_t tag) {
-  return data.bytes() <= kEagerLimit &&
-         channels_.channel(rank, Lane::envelopes)
-             .try_send(FrameKind::eager, label_of(data.dtype, tag), {data.data, data.bytes()});
+  if (data.bytes() > kEagerLimit) return false;
+  const bool is_sent =
+      channels_.channel(rank, Lane::envelopes)
+          .try_send(FrameKind::eager, label_of(data.dtype, tag), {data.data, data.bytes()});
+  channels_.messages_to(rank).count += is_sent ? 1 : 0;
+  return is_sent;
 }
 
 bool Matcher::try_receive(const Buffer& data, int rank, std::int64_t tag) {
@@ -99,6 +107,7 @@ bool Matcher::try_receive(const Buffer& data, int rank, std::int64_t tag) {
   if (!payload) return false;
   copy_arrived(data.data, *payload, bytes);
   channel.pop_awaited();
+  ++channels_.messages_from(rank).count;
   return true;
 }
 
@@ -122,6 +131,8 @@ void Matcher::receive(Envelope& envelope) {
   if (entry == nullptr) {
     enlist(posted_, tag_key(envelope), envelope);
     envelope.serial = ++receives_posted_;
+    channels_.router().engine().count_unmatched_receives(1);
+    if (envelope.data.bytes() > kEagerLimit && envelope.rank >= 0) announce(envelope);
     return;
   }
   Unmatched& found = *entry->owner;
@@ -130,6 +141,31 @@ void Matcher::receive(Envelope& envelope) {
   spare_.push(found);
   const BlockRef block_ref = std::move(found.block_ref);
   match(envelope, found.arrival, block_ref.bytes());
+}
+
+// Bulk data must be sent in the order in which its receives are posted. If an offer were waiting
+// here, its cts frame could cross the data that an rtr frame has let go.
+void Matcher::announce(Envelope& receive) {
+  MessageFlow& flow = channels_.messages_from(receive.rank);
+  if (!unmatched_.empty() || flow.cleared.serial > flow.count) return;
+  flow.cleared = receive.offer = {receive.data.bytes(), flow.count + 1};
+  flow.cleared_label = label_of(receive);
+  channels_.channel(receive.rank, Lane::envelopes)
+      .send({.data = std::as_bytes(std::span(&receive.offer, 1)).data(),
+             .left = sizeof(RequestToSend),
+             .label = flow.cleared_label,
+             .transfers = &receive.transfers,
+             .kind = FrameKind::rtr});
+}
+
+void Matcher::take_announcement(const Frame& frame, const RequestToSend& cleared) {
+  MessageFlow& flow = channels_.messages_to(frame.source);
+  flow.cleared = cleared;
+  flow.cleared_label = frame.label;
+  const Envelope* send = offered_.front({frame.source, cleared.serial});
+  if (send != nullptr && send->offer == cleared && label_of(*send) == frame.label) {
+    start_bulk(frame.source, cleared.serial);
+  }
 }
 
 void Matcher::keep(const Arrival& arrival, BlockRef block_ref) {
@@ -152,11 +188,16 @@ void Matcher::deliver(const Frame& frame, const std::byte* payload, BlockRef& ho
   if (dtype_in(frame.label) > last_of(DType{})) throw_malformed("an unknown dtype");
   Arrival arrival{static_cast<int>(frame.source), frame.label, {}};
   ConstBytes bytes{payload, frame.length};
-  if (kind == FrameKind::rts) {
+  MessageFlow& flow = channels_.messages_from(arrival.source);
+  if (kind != FrameKind::eager) {
     if (bytes.size() != sizeof(RequestToSend)) throw_malformed("a malformed offer");
-    std::memcpy(&arrival.offer.emplace(), payload, sizeof(RequestToSend));
+    RequestToSend& offer = arrival.offer.emplace();
+    std::memcpy(&offer, payload, sizeof offer);
+    if (kind == FrameKind::rtr) return take_announcement(frame, offer);
+    arrival.is_cleared = flow.cleared == offer && flow.cleared_label == arrival.label;
     bytes = {};
   }
+  ++flow.count;
   // The message goes to the earliest posted receive that names its source or accepts any source.
   Envelope* named = posted_.front(tag_key(arrival.source, arrival.label));
   Envelope* any = posted_.front(tag_key(kAnyRank, arrival.label));
@@ -180,7 +221,9 @@ void Matcher::match(Envelope& envelope, const Arrival& arrival, ConstBytes paylo
   Channel& envelopes = channels_.channel(arrival.source, Lane::envelopes);
   if (arrival.offer) {
     const std::uint64_t serial = arrival.offer->serial;
-    envelopes.send({.label = serial, .transfers = &transfers, .kind = FrameKind::cts});
+    if (!arrival.is_cleared) {
+      envelopes.send({.label = serial, .transfers = &transfers, .kind = FrameKind::cts});
+    }
     channels_.channel(arrival.source, Lane::bulk)
         .receive({.data = envelope.data.data,
                   .left = bytes,

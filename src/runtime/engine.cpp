@@ -21,6 +21,10 @@ constexpr Duration kAwakeTime = 2ms;
 // the core for a whole time slice, and is no reason to stop spinning.
 constexpr Duration kEmptyYieldTime = 3us;
 constexpr Duration kLongestRankYieldTime = 200us;
+// A yield that lasts a time slice has gone to a busy program, and so will the next. A thread that
+// sleeps is run as soon as it is woken, so for a while the waiter sleeps instead.
+constexpr Duration kTimeSlice = 1ms;
+constexpr Duration kContestedTime = 200ms;
 constexpr unsigned kSpinsPerClockReading = 64;
 
 // The progress thread shares its core with the user's computation, so it spins only for about as
@@ -33,22 +37,16 @@ constexpr Duration kBackgroundSpinTime = 5us;
 constexpr Duration kIdleCheckInterval = 500us;
 constexpr int kIdleChecksBeforeParking = 8;
 
+// How often the progress thread polls for unmatched receives while the program is making calls. If
+// it slept on the links instead, each of the program's frames would wake it.
+constexpr Duration kReceiveCheckInterval = 1ms;
+
 constexpr int kStepsToCatchUp = 1024;
 
 // With more active sources than this, those that only await input rest, and one system call in each
 // step stands for all their reads. With fewer, reading at once saves a system call for each
 // message.
 constexpr std::size_t kMostSourcesRead = 16;
-
-// Yields, and returns true if another rank seems to have taken the core. If that `is_expected`,
-// returns true without timing the yield.
-bool yield_ran_other_rank(bool is_expected) {
-  const Instant began = is_expected ? Instant() : Clock::now();
-  sched_yield();
-  if (is_expected) return true;
-  const Duration time = Clock::now() - began;
-  return time > kEmptyYieldTime && time < kLongestRankYieldTime;
-}
 
 }  // namespace
 
@@ -257,14 +255,12 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
     if (std::exchange(moved, false)) idle_since = spin || steps > 1 ? now : now - kAwakeTime;
     spinning = !is_oversubscribed() && now - idle_since < kSpinTime;
     if (busy || spinning) continue;
-    if (now - idle_since < kAwakeTime) {
-      const bool crowded = oversubscribed_;
-      bool other_rank_ran = false;
+    if (now - idle_since < kAwakeTime && now >= contested_until_) {
       {
         const Unlocked unlocked(lock_);
-        other_rank_ran = yield_ran_other_rank(crowded);
+        sched_yield();
       }
-      core_is_shared_ = other_rank_ran;
+      note_yield(now);
     } else {
       sleep(Driver::waiter, deadline - now);
     }
@@ -276,7 +272,18 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
 
 void Engine::yield_holding_lock() {
   flush();
-  core_is_shared_ = yield_ran_other_rank(oversubscribed_);
+  const Instant began = oversubscribed_ ? Instant() : Clock::now();
+  sched_yield();
+  note_yield(began);
+}
+
+// Where ranks outnumber cores, yields are expected to take long, and are not timed.
+void Engine::note_yield(Instant began) {
+  if (oversubscribed_) return;
+  const Instant now = Clock::now();
+  const Duration time = now - began;
+  core_is_shared_ = time > kEmptyYieldTime && time < kLongestRankYieldTime;
+  if (time >= kTimeSlice) contested_until_ = now + kContestedTime;
 }
 
 void Engine::wait_for_driver(const std::atomic<bool>& done, Instant deadline) {
@@ -335,27 +342,55 @@ void Engine::catch_up() {
   }
 }
 
+bool Engine::has_only_unmatched_receives() const {
+  return pending_calls_ > 0 && pending_calls_ == unmatched_receives_ &&
+         std::ranges::none_of(active_, &Source::has_backlog);
+}
+
+void Engine::relieve_background() {
+  if (driver_ != Driver::background || !has_only_unmatched_receives()) return;
+  driver_ = Driver::none;
+  for (Source* source : unsignalled_) source->stop_sleeping();
+  ring(doorbell());
+}
+
 void Engine::serve_in_background() {
   for (int idle_checks = kIdleChecksBeforeParking; !stopping_;) {
     if (!needs_driver_.load(std::memory_order_relaxed)) {
       idle_wait(idle_checks);
-      continue;
+    } else if (!drive_in_background()) {
+      futex_wait(idle_state_, kTimedSleep, kReceiveCheckInterval);
+      idle_state_ = kAwake;
     }
-    const std::scoped_lock guard(lock_);
-    needs_driver_.store(false, std::memory_order_relaxed);
-    if (driver_ != Driver::none) continue;
-    driver_ = Driver::background;
-    Instant last_move = Clock::now();
-    while (driver_ == Driver::background && !stopping_ && has_work()) {
-      if (step()) {
-        last_move = Clock::now();
-      } else if (oversubscribed_ || Clock::now() - last_move > kBackgroundSpinTime) {
-        sleep(Driver::background, kForever);
-      }
-      lock_.give_way();
-    }
-    if (driver_ == Driver::background) driver_ = Driver::none;
   }
+}
+
+// Returns false if it leaves unmatched receives for later. `idle_state_` is then set under the
+// lock, so that find_driver() ends the pause for any work that is urgent.
+bool Engine::drive_in_background() {
+  const std::scoped_lock guard(lock_);
+  needs_driver_.store(false, std::memory_order_relaxed);
+  if (driver_ != Driver::none) return true;
+  if (std::exchange(has_caller_, false) && has_only_unmatched_receives()) {
+    catch_up();
+    if (has_only_unmatched_receives()) {
+      needs_driver_.store(true, std::memory_order_relaxed);
+      idle_state_ = kTimedSleep;
+      return false;
+    }
+  }
+  driver_ = Driver::background;
+  Instant last_move = Clock::now();
+  while (driver_ == Driver::background && !stopping_ && has_work()) {
+    if (step()) {
+      last_move = Clock::now();
+    } else if (oversubscribed_ || Clock::now() - last_move > kBackgroundSpinTime) {
+      sleep(Driver::background, kForever);
+    }
+    lock_.give_way();
+  }
+  if (driver_ == Driver::background) driver_ = Driver::none;
+  return true;
 }
 
 void Engine::idle_wait(int& idle_checks) {

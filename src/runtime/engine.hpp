@@ -176,6 +176,16 @@ class Engine {
     --pending_calls_;
     wake_waiters();
   }
+  // Counts those of the pending calls that are receives to which nothing has come. They may stay so
+  // for a whole job, and need a driver only now and then while the program makes calls of its own.
+  void count_unmatched_receives(int change) { unmatched_receives_ += change; }
+  // Called for each call that the program tries inline.
+  void note_caller() {
+    has_caller_ = true;
+    if (background_asleep_) [[unlikely]] {
+      relieve_background();
+    }
+  }
   // Makes each thread in drive() look at its flag again.
   void wake_waiters() { call_ended_.notify_all(); }
   // Makes the next hand_over() wake the progress thread at once, instead of leaving the thread to
@@ -217,7 +227,11 @@ class Engine {
   void wait_for_driver(const std::atomic<bool>& done, Instant deadline);
   void sleep(Driver self, Duration limit);
   void dispatch(std::span<const epoll_event> events, bool is_driver);
+  [[nodiscard]] bool has_only_unmatched_receives() const;
+  [[gnu::noinline]] void relieve_background();
+  void note_yield(Instant began);
   void serve_in_background();
+  bool drive_in_background();
   void idle_wait(int& idle_checks);
 
   TicketLock lock_;
@@ -229,7 +243,10 @@ class Engine {
   bool wake_is_urgent_ = false;
   bool may_have_backlog_ = false;
   bool checks_descriptors_ = false;
+  bool has_caller_ = false;  // since the progress thread last looked
   int pending_calls_ = 0;
+  int unmatched_receives_ = 0;
+  Instant contested_until_{};  // until then, other programs are taken to want this core
   Duration sleep_limit_{};
   Chain<Job> runnable_;
   std::vector<Source*> active_;

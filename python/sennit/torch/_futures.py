@@ -77,7 +77,7 @@ def _collect_all(original: Callable[[list[object]], object], futures: list[objec
 
 def _make_way_and_wait(original: Callable[[object], object], future: object) -> object:
     if (anchor := _anchors.get(future)) is not None:
-        anchor.make_way()
+        anchor.before_wait()
     return original(future)
 
 
