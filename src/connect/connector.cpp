@@ -221,8 +221,11 @@ void Connector::dial(const ProcessInfo& peer, Purpose purpose) {
   dial.patience = std::clamp(healer_.time_broken(key), kLeastMendingTime, kHandshakeTime);
 }
 
-void Connector::dial_path(const ProcessInfo& peer, Route route) {
-  start_dial(peer, Purpose::path, {{std::move(route), {}}}).patience = kLeastMendingTime;
+void Connector::dial_routes(const ProcessInfo& peer, Purpose purpose,
+                            std::span<const Route> routes) {
+  std::vector<Attempt> attempts;
+  for (const Route& route : routes) attempts.push_back({route, route.obstacle});
+  start_dial(peer, purpose, std::move(attempts)).patience = kLeastMendingTime;
 }
 
 // The attempts start on the loop's thread, so that no callback runs inside this call.
@@ -336,7 +339,8 @@ void Connector::advance(PendingSocket& pending) {
 
 void Connector::end_attempt(Dial& dial, Attempt& attempt, const Handshake& ended) {
   if (exists(dial.key)) return end_dial(dial.key);
-  const bool may_pass = !ended.was_refused && !ended.was_own_fault && !attempt.is_local() &&
+  const bool may_pass = dial.key.second != Purpose::probe && !ended.was_refused &&
+                        !ended.was_own_fault && !attempt.is_local() &&
                         (ended.has_connected() || ended.problem == errno_text(ECONNRESET));
   if (may_pass && attempt.failures + 1 < kTriesPerAttempt) {
     attempt = {.route = attempt.route, .outcome = {}, .failures = attempt.failures + 1};
@@ -359,7 +363,7 @@ void Connector::record_failure(Key key, DialFailure failure) {
   failures_[key] = {std::move(failure), Clock::now()};
   sweep_timer_.fire_within(kFailureMemory);
   end_dial(key);
-  healer_.look_soon(key);
+  healer_.look_soon({key.first, key.second == Purpose::probe ? Purpose::watch : key.second});
 }
 
 void Connector::stop_dialling(Key key) {

@@ -74,8 +74,8 @@ class Connector final : public Connections {
   void report_condition(ProcessId peer);
   // Null if no client knows the process.
   [[nodiscard]] const ProcessInfo* find_process(ProcessId id) const;
-  // Tries to add a connection on `route` to the link to `peer`.
-  void dial_path(const ProcessInfo& peer, Route route);
+  // Starts a round on those routes, for a further path or for a probe.
+  void dial_routes(const ProcessInfo& peer, Purpose purpose, std::span<const Route> routes);
   // Empty if there has been no round since the last success.
   [[nodiscard]] std::optional<Round> round(Key key) const;
   // Ends any round, and forgets the last one's failure.

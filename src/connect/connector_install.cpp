@@ -54,7 +54,7 @@ const ProcessInfo* Connector::find_process(ProcessId id) const {
 }
 
 bool Connector::exists(Key key) const {
-  if (key.second == Purpose::path) return false;
+  if (key.second > Purpose::data) return false;
   if (const tcp::Session* known = session(key)) return known->is_sound();
   return key.second == Purpose::data && router_.link_to(key.first) != nullptr;
 }

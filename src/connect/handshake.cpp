@@ -205,9 +205,14 @@ void Handshake::take_proof(std::string_view proof) {
   if (dialled) output_ += proof_of(token_, self_.secret, own_, theirs_);
   if (theirs_.version != kProtocolVersion) fail_on_version();
   if (!has_connected()) path = tcp::Path::of(stream.socket());
-  if (purpose > Purpose::path || !has_connected() || theirs_.nonce == 0) fail_handshake(kNotSennit);
+  if (purpose > Purpose::probe || !has_connected() || theirs_.nonce == 0)
+    fail_handshake(kNotSennit);
   peer = theirs_.from;
   awaited_ = Awaited::pattern;
+  if (purpose == Purpose::probe) {
+    write();
+    fail_handshake("it answers");
+  }
   if (dialled) queue_pattern();
 }
 

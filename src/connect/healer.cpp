@@ -46,7 +46,8 @@ void Healer::look_soon(Key key) noexcept try {
 
 void Healer::note_use() {
   is_used_ = true;
-  if (!routine_timer_.is_set() && !entries_.empty()) routine_timer_.fire_within(kLookPeriod);
+  // A path may have failed while the process was idle.
+  if (!routine_timer_.is_set() && !entries_.empty()) routine_timer_.fire_within(0s);
 }
 
 void Healer::look_at_urgent() {
@@ -122,7 +123,11 @@ bool Healer::look_at(Key key, bool is_routine) {
   session->is_abandoned = false;
   if (key.second == Purpose::watch) connector_.report_condition(key.first);
   if (now - session->primary()->made_at > kProvenAfter) entry.broken_since.reset();
-  if (key.second == Purpose::data) add_path(key, entry, *session);
+  if (key.second == Purpose::data) {
+    add_path(key, entry, *session);
+  } else {
+    probe_host(entry, key.first);
+  }
   return entry.is_owed || entry.broken_since;
 }
 
@@ -186,7 +191,7 @@ bool Healer::has_gone(Key key, const Entry& entry, const tcp::Session& session) 
     if (!attempt.refused) continue;
     const Ip remote = attempt.route ? attempt.route->to.ip : Ip{};
     is_refused |= session.has_used(remote);
-    is_newly_refused |= attempt.is_local() || has_dialled(key.first, remote);
+    is_newly_refused |= attempt.is_local() || has_answered_at(*entry.peer, remote);
   }
   const bool is_certain = kind == FaultKind::closed && (is_refused || is_newly_refused);
   const bool is_likely =
@@ -195,9 +200,12 @@ bool Healer::has_gone(Key key, const Entry& entry, const tcp::Session& session) 
   return is_certain || (is_likely && is_past_grace);
 }
 
-bool Healer::has_dialled(ProcessId peer, const Ip& remote) const {
+// Returns true if this end has dialled the peer's host at that address with success.
+bool Healer::has_answered_at(const ProcessInfo& peer, const Ip& remote) const {
+  const auto probed = answering_.find(peer.network);
+  if (probed != answering_.end() && probed->second.contains(remote.bytes)) return true;
   return std::ranges::any_of(std::array{Purpose::watch, Purpose::data}, [&](Purpose purpose) {
-    const tcp::Session* session = connector_.session({peer, purpose});
+    const tcp::Session* session = connector_.session({peer.id, purpose});
     return session != nullptr && std::ranges::any_of(session->paths(), [&](const auto& used) {
              return used.was_dialled && used.path.remote == remote;
            });
@@ -214,7 +222,8 @@ Duration Healer::silence(Key key) const {
   const tcp::Session* session = connector_.session(key);
   const auto entry = entries_.find(key);
   if (session == nullptr || entry == entries_.end() || entry->second.is_frozen) return 0s;
-  const Duration unanswered = session->primary() != nullptr ? session->primary()->silence() : 0s;
+  Duration unanswered = session->connections().empty() ? 0s : kForever;
+  for (const auto& one : session->connections()) unanswered = std::min(unanswered, one->silence());
   return std::max(unanswered, time_broken(key));
 }
 
@@ -222,7 +231,11 @@ std::optional<Outage> Healer::outage(ProcessId peer) const {
   const Key key = std::max(Key{peer, Purpose::watch}, Key{peer, Purpose::data},
                            [this](Key one, Key other) { return silence(one) < silence(other); });
   const Duration length = silence(key);
-  if (length == 0s) return std::nullopt;
+  const auto is_frozen = [&](Purpose purpose) {
+    const auto entry = entries_.find({peer, purpose});
+    return entry != entries_.end() && entry->second.is_frozen;
+  };
+  if (length == 0s || is_frozen(Purpose::watch) || is_frozen(Purpose::data)) return std::nullopt;
   const tcp::Session& session = *connector_.session(key);
   const tcp::Session::PathHistory* last = session.last_failed();
   const bool is_silent =

@@ -53,7 +53,9 @@ class Healer {
   // What is known of the path to one of a peer's addresses, beyond the session's history of it.
   struct PathState {
     Backoff backoff;
-    bool has_failed_dial = false;  // since it was last in use
+    bool has_failed_dial = false;                   // since it was last in use
+    bool was_outage = false;                        // it was lost when no path worked
+    std::optional<std::uint64_t> arrivals_at_loss;  // frames received and acknowledged
     // These are as at the last look.
     bool is_left = false;
     std::size_t connections = 0;
@@ -75,6 +77,7 @@ class Healer {
     bool is_frozen = false;      // the peer's host accepts connections, and the peer says nothing
     Backoff backoff;
 
+    bool is_probed = false;
     std::vector<Route> routes;
     Instant routes_found{};
     std::map<decltype(Ip::bytes), PathState> paths;
@@ -87,9 +90,10 @@ class Healer {
   [[nodiscard]] bool is_awaited(Key key) const;
   bool mend(Key key, Entry& entry, tcp::Session& session);
   [[nodiscard]] bool has_gone(Key key, const Entry& entry, const tcp::Session& session) const;
-  [[nodiscard]] bool has_dialled(ProcessId peer, const Ip& remote) const;
+  [[nodiscard]] bool has_answered_at(const ProcessInfo& peer, const Ip& remote) const;
 
   void report_changes(Key key, Entry& entry, const tcp::Session& session);
+  void probe_host(Entry& entry, ProcessId id);
   void add_path(Key key, Entry& entry, tcp::Session& session);
   [[nodiscard]] bool wants(const Entry& entry, const tcp::Session& session,
                            const Route& route) const;
@@ -99,6 +103,8 @@ class Healer {
   Router& router_;
   const Settings& settings_;
   std::map<Key, Entry> entries_;
+  // By ProcessInfo::network, the addresses at which a host has answered a probe.
+  std::map<std::uint64_t, std::set<decltype(Ip::bytes)>> answering_;
   std::set<Key> urgent_;
   Timer routine_timer_;
   Timer urgent_timer_;

@@ -20,6 +20,7 @@ constexpr Duration kUrgentRouteLife = 1s;
 constexpr Duration kRouteLife = 60s;
 // A process that has long transfers with every rank fills its interfaces without further paths.
 constexpr std::size_t kMostExtraConnections = 256;
+constexpr std::size_t kMostProbedRoutes = 6;
 constexpr Duration kWarningInterval = 60s;
 // A link that has had no path for this long is reported as down.
 constexpr Duration kDownAfter = 500ms;
@@ -37,7 +38,10 @@ void add_paths(LinkReport& report, const tcp::Session& session, const ProcessInf
         self.interface_with(used.path.own), used.path.remote.text(),
         static_cast<std::uint8_t>(count), used.bytes_sent, count == 0 ? describe(used.fault) : ""});
     for (const auto& connection : session.connections()) {
-      if (connection->path == used.path) path.bytes_sent += connection->taken();
+      if (connection->path != used.path) continue;
+      path.bytes_sent += connection->taken();
+      if (connection->silence() > kDownAfter)
+        path.fault = describe(tcp::Fault{tcp::Fault::Kind::silent});
     }
   }
 }
@@ -60,8 +64,8 @@ void Healer::report_changes(Key key, Entry& entry, const tcp::Session& session) 
   const Log& log = settings_.log;
   const auto who = [&entry] { return entry.peer ? entry.peer->host_and_pid() : "another process"; };
   const auto where = [&self](const tcp::Path& path) {
-    return concat(self.interface_with(path.own), " (", path.own.text(), " to ", path.remote.text(),
-                  ')');
+    return concat(self.interface_with(path.own), " (", path.own.text(), " here, ",
+                  path.remote.text(), " there)");
   };
   for (const PathHistory& used : session.paths()) {
     PathState& state = entry.paths[used.path.remote.bytes];
@@ -75,15 +79,32 @@ void Healer::report_changes(Key key, Entry& entry, const tcp::Session& session) 
     if (is_in_use && std::exchange(state.is_left, false)) {
       log.info("the path to ", who(), " through ", where(used.path), " works again");
     }
-    // A path that was only reset is usually back at once.
-    const bool is_lost = used.fault.kind == tcp::Fault::Kind::silent || state.has_failed_dial;
-    if (is_in_use || !is_lost || !session.is_sound() || std::exchange(state.is_left, true))
-      continue;
+    if (is_in_use) {
+      state.arrivals_at_loss.reset();
+      state.was_outage = false;
+    }
+    if (is_in_use || !session.is_sound()) continue;
+    // A path that was only reset is usually back at once, and one that was closed belongs to a
+    // process that is ending. After an outage, all paths may be back.
+    const bool is_replaced = session.primary()->made_at >= used.failed_at;
+    const bool was_silent = used.fault.kind == tcp::Fault::Kind::silent;
+    if (entry.broken_since && !is_replaced) state.was_outage = true;
+    const bool is_lost = (was_silent && !state.was_outage) ||
+                         (state.has_failed_dial && used.fault.kind != tcp::Fault::Kind::closed);
+    // The path that takes over must have shown that it works.
+    const std::uint64_t arrivals = session.received() + session.acknowledged();
+    if (!state.arrivals_at_loss) state.arrivals_at_loss = arrivals;
+    const bool is_proven = is_replaced || state.arrivals_at_loss != arrivals;
+    if (!is_lost || !is_proven || std::exchange(state.is_left, true)) continue;
     const std::string text =
         concat("the path to ", who(), " through ", where(used.path),
                " has stopped working: ", describe(used.fault), ". Using ",
                self.interface_with(session.current_path().own), " until it works again.");
-    may_warn_of(used.path.own, tcp::Fault::Kind::silent) ? log.warn(text) : log.info(text);
+    if (may_warn_of(used.path.own, tcp::Fault::Kind::silent)) {
+      log.warn(text);
+    } else {
+      log.info(text);
+    }
   }
   if (std::exchange(entry.reconnections, session.reconnections()) < session.reconnections()) {
     log.info("connected again to ", who(), key.second == Purpose::watch ? " for the watch" : "",
@@ -151,8 +172,34 @@ void Healer::add_path(Key key, Entry& entry, tcp::Session& session) {
     if (now < state.backoff.next || !wants(entry, session, route)) continue;
     state.backoff.note_try(kFirstPathPause,
                            was_used && count == 0 ? kLongestPauseIfUsed : kLongestPauseIfUnused);
-    return connector_.dial_path(*entry.peer, route);
+    return connector_.dial_routes(*entry.peer, Purpose::path, {&route, 1});
   }
+}
+
+// A refusal is evidence of a death only at an address that has led to the host's processes. If the
+// path in use goes silent, it is too late to find out which do. So each host is probed once.
+void Healer::probe_host(Entry& entry, ProcessId id) {
+  const Key key{id, Purpose::probe};
+  if (const std::optional<Connector::Round> round = connector_.round(key)) {
+    for (const Attempt& attempt : round->attempts) {
+      if (!attempt.identified || !attempt.route || !entry.peer) continue;
+      answering_[entry.peer->network].insert(attempt.route->to.ip.bytes);
+    }
+    if (!round->last_start) connector_.stop_dialling(key);
+    return;
+  }
+  const ProcessInfo* peer = entry.is_probed ? nullptr : connector_.find_process(id);
+  if (peer == nullptr) return;
+  entry.is_probed = true;
+  if (peer->network == connector_.self().network || !answering_.try_emplace(peer->network).second) {
+    return;
+  }
+  entry.peer = *peer;
+  std::vector<Route> routes =
+      routes_to(*peer, connector_.self(), settings_.interfaces_are_strict());
+  std::erase_if(routes, [](const Route& route) { return !route.obstacle.empty(); });
+  routes.resize(std::min(routes.size(), kMostProbedRoutes));
+  connector_.dial_routes(*peer, Purpose::probe, routes);
 }
 
 std::vector<LinkReport> Healer::reports() const {
@@ -168,7 +215,9 @@ std::vector<LinkReport> Healer::reports() const {
     for (const PathHistory& used : session->paths())
       report.checksum_failures += used.checksum_failures;
     report.is_encrypted = session->is_encrypted();
-    report.is_down |= !session->is_abandoned && silence(key) > kDownAfter;
+    if (session->is_abandoned || silence(key) <= kDownAfter) continue;
+    report.is_silent = true;
+    report.is_down |= entry.is_cut && time_broken(key) > kDownAfter;
   }
   return found;
 }

@@ -23,6 +23,7 @@ enum class Purpose : std::uint32_t {
   watch,  // a connection for a control connection's session, if that has none that is sound
   data,   // the same for a data link
   path,   // a further connection for a data link
+  probe,  // none: it ends after the proofs, and shows that an address leads to the process
 };
 
 // A Hello's layout, and how a proof is made from two of them, are the same in every version.

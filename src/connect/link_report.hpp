@@ -27,7 +27,7 @@ struct PathReport {
 // if there is one.
 struct LinkReport {
   [[nodiscard]] bool has_had_trouble() const {
-    return is_down || reconnections > 0 || checksum_failures > 0 ||
+    return is_silent || reconnections > 0 || checksum_failures > 0 ||
            std::ranges::any_of(paths, [](const PathReport& path) { return !path.fault.empty(); });
   }
   // For `sennit status` and `sennit doctor`, which know the peer by its rank.
@@ -35,7 +35,7 @@ struct LinkReport {
 
   static auto fields(auto& self) {
     return std::tie(self.peer, self.paths, self.reconnections, self.checksum_failures,
-                    self.is_encrypted, self.is_down);
+                    self.is_encrypted, self.is_silent, self.is_down);
   }
 
   ProcessId peer = 0;
@@ -43,7 +43,8 @@ struct LinkReport {
   std::uint64_t reconnections = 0;
   std::uint64_t checksum_failures = 0;
   bool is_encrypted = false;
-  bool is_down = false;  // no path has worked for a while
+  bool is_silent = false;  // nothing gets through now, though another path may be found
+  bool is_down = false;    // the same, and attempts on all paths have begun
 };
 
 }  // namespace sennit

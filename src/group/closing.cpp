@@ -208,18 +208,32 @@ void Membership::await_delivery(Instant deadline) {
   if (WatchedGroup* group = member_.watch().find(state_)) {
     take_leave(member_.watch(), *group, member_.process().connector());
   }
-  for (Instant reminded = Clock::now(); Clock::now() < deadline;) {
+  for (Instant reminded = Clock::now();;) {
     // Another thread may make the member leave while this one drives.
     const WatchedGroup* group = member_.watch().find(state_);
     if (group == nullptr) return;
     const std::vector<int> owed = undelivered(*group, member_.process().connector());
     if (owed.empty()) return;
+    if (Clock::now() >= deadline) return warn_of_undelivered(*group, owed);
     if (Clock::now() - reminded > kReminderPeriod) {
       reminded = Clock::now();
       for (const int rank : owed) member_.watch().say_farewell(*group, rank);
     }
     member_.engine().drive(never, 1ms, false);
   }
+}
+
+void Membership::warn_of_undelivered(const WatchedGroup& group, std::vector<int> ranks) const {
+  std::erase_if(ranks, [&](int rank) {
+    const Link* link = link_used_by(group, rank);
+    return link == nullptr || link->is_settled();
+  });
+  if (ranks.empty() || state_.failure || member_.watch().last_error()) return;
+  member_.process().settings.log.warn(
+      "rank ", group.roster.global(group.roster.rank), " leaves group ",
+      in_quotes(group.roster.name), " before its last data has reached ",
+      rank_list(group.roster.global(ranks)),
+      "\nThe network may be down. If this process ends now, that data is lost.");
 }
 
 void Membership::abort() {

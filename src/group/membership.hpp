@@ -13,6 +13,7 @@ namespace sennit {
 struct GroupState;
 struct PendingCall;
 class Rendezvous;
+struct WatchedGroup;
 
 // A part of a Member. Its public functions take the engine's lock.
 class Membership {
@@ -42,6 +43,7 @@ class Membership {
   void complete_join();
   Instant wind_down(Instant since);
   void await_delivery(Instant deadline);
+  void warn_of_undelivered(const WatchedGroup& group, std::vector<int> ranks) const;
   void fail_from_nccl_on(Cause cause, const char* what);
   void leave();
   // Returns a pending call that is worth waiting for, or null.

@@ -94,7 +94,12 @@ Group meet(const store::Launch& launch, const GroupOptions& options, const Setti
     check_descriptors_for_store(launch.size, settings);
     // When rank 0 has joined, every rank has finished with the store.
     store::Server server(address, store_options);
-    return join_through(server);
+    try {
+      return join_through(server);
+    } catch (const Error& error) {
+      if (error.cause() != Cause::late) throw;
+      throw Error(error.cause(), message_of(error) + server.describe_refusal(), error.ranks());
+    }
   }
   store::Client client(address, store_options);
   Group group = join_through(client);

@@ -117,7 +117,11 @@ bool Client::authenticate(Attempt& attempt) const {
     } else if (challenge->name_hash != mix(0, options_.name) || connection.is_other_local_user()) {
       connection.close("another job or group is meeting there");
     } else if ((challenge->magic == kTlsMagic) != (options_.tls != nullptr)) {
-      refuse_secret(attempt.endpoint, "SENNIT_SECRET");
+      connection.send(ClientProof{.magic = kTlsMagic});  // so that rank 0 can say why too
+      refuse("the store at ", attempt.endpoint.text(), " has ",
+             options_.tls != nullptr ? "no secret, and this rank has one"
+                                     : "a secret, and this rank has none",
+             ". Give SENNIT_SECRET the same value on every rank.");
     } else {
       if (options_.tls != nullptr) connection.start_tls(*options_.tls, TlsRole::client);
       const std::uint64_t nonce = random_word();

@@ -25,7 +25,7 @@ void Connection::flush() {
 }
 
 void Connection::close_on(int error) {
-  if (error == EKEYREJECTED) return close(kOtherKey);
+  if (error == EKEYREJECTED || error == EPROTO) return close(kOtherKey);
   close(error == MessageStream::kEndOfStream ? "the connection was closed" : errno_text(error));
 }
 

@@ -153,6 +153,7 @@ void Server::authenticate(Session& session) {
   const auto client = session.connection.receive<ClientProof>(kLongestHandshake);
   if (session.connection.why_closed() == Connection::kOtherKey) warn_of_refusal("SENNIT_SECRET");
   if (!client) return;
+  if (client->magic == kTlsMagic) warn_of_refusal("SENNIT_SECRET");
   const auto proof = [&](Prover prover) {
     return proof_of(options_.secret, prover, session.nonce, client->nonce);
   };
@@ -170,8 +171,14 @@ void Server::authenticate(Session& session) {
 }
 
 void Server::warn_of_refusal(const char* variable) {
-  if (std::exchange(has_refused_, true)) return;
-  options_.log.warn("a process was not let into the group: its ", variable, " differs.");
+  if (!refusal_.empty()) return;
+  refusal_ = concat("process was not let into the group: its ", variable, " differs.");
+  options_.log.warn("a ", refusal_);
+}
+
+std::string Server::describe_refusal() {
+  const std::scoped_lock lock(mutex_);
+  return refusal_.empty() ? "" : "\nA " + refusal_;
 }
 
 void Server::answer(Session& session, const Request& request) {

@@ -31,6 +31,8 @@ class Server final : public Store {
   void set(const std::string& key, const std::string& value) override;
   std::optional<std::string> get(const std::string& key,
                                  std::chrono::milliseconds patience) override;
+  // Returns a line for an error, after a newline, if a client has had a wrong secret.
+  std::string describe_refusal();
 
  private:
   // One client's connection.
@@ -67,8 +69,8 @@ class Server final : public Store {
   std::size_t used_ = 0;
   std::exception_ptr failure_;  // what ended the serving thread
   bool stopping_ = false;
+  std::string refusal_;  // about the first client that had a wrong secret
 
-  bool has_refused_ = false;  // a wrong secret has been logged; only the thread uses this
   std::thread thread_;
 };
 

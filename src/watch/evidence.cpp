@@ -62,7 +62,7 @@ bool Evidence::is_link_down(ProcessId one, ProcessId other) const {
     const auto report = reports.find(from);
     return report != reports.end() &&
            std::ranges::any_of(report->second.links(), [about](const LinkReport& link) {
-             return link.peer == about && link.is_down;
+             return link.peer == about && link.is_silent;
            });
   };
   return says_so(one, other) || says_so(other, one);

@@ -28,7 +28,7 @@ class Evidence {
   [[nodiscard]] bool has_answered(ProcessId process) const { return reports.contains(process); }
   // Returns why a process has not answered: it is dead, unreachable or frozen.
   [[nodiscard]] Cause why_silent(ProcessId process) const;
-  // Returns true if either process reports that no path to the other works.
+  // Returns true if either process reports that nothing gets through to the other.
   [[nodiscard]] bool is_link_down(ProcessId one, ProcessId other) const;
   // Returns true if a neighbour of `rank`, which would know if it had gone, has answered.
   [[nodiscard]] bool has_witness(int rank) const;

@@ -49,7 +49,7 @@ std::optional<LinkList> list_links(std::vector<LinkReport> links, int job_size) 
   constexpr std::ptrdiff_t kTroubledInProcess = 4;
   if (links.empty()) return std::nullopt;
   std::ranges::stable_sort(links, std::greater(), [](const LinkReport& link) {
-    return std::pair(link.is_down, link.has_had_trouble());
+    return std::pair(link.is_silent, link.has_had_trouble());
   });
   const std::ptrdiff_t troubled = std::ranges::count_if(links, &LinkReport::has_had_trouble);
   const std::ptrdiff_t wanted =

@@ -235,6 +235,21 @@ TEST(ADeath, IsNamedThoughSomethingElseAnswersAtItsPort) {
   expect_error(outcomes[0], Cause::dead, {1});
 }
 
+TEST_F(TwoHosts, SayThatTheyLeaveDataBehindInAnOutage) {
+  network->connect();
+  const auto outcomes = run(2, {}, [this](Rank& own) {
+    sum(own);
+    network->firewall(own.rank, "iifname net1 drop");
+    meet(own);
+    if (own.rank == 1) return;
+    const std::array value{7};
+    own.groups.front().send(std::span(value), 1);
+    own.groups.front().close();
+  });
+  expect_text(outcomes[0].log,
+              {"rank 0 leaves group \"world\" before its last data has reached rank 1"});
+}
+
 TEST_F(TwoHosts, KeepALastConnectionThatNoNewOneCanReplace) {
   network->connect();
   expect_returned(run(2, {}, [this](Rank& own) {

@@ -5,6 +5,9 @@
 namespace sennit::test {
 namespace {
 
+constexpr const char* kRefuseOnNet2 =
+    "iifname net2 tcp flags & (syn|ack) == syn reject with tcp reset";
+
 class TwoInterfaces : public TwoHosts {
  protected:
   void SetUp() override {
@@ -55,6 +58,47 @@ TEST_F(TwoInterfaces, LeaveOneThatIsTooSlowToHelp) {
   network->slow_down(0, "net1", "8mbit");
   network->slow_down(0, "net2", "400mbit");
   expect_share(0, 0.08);
+}
+
+// At 64 kbit/s, a single frame would outlast the test's patience.
+TEST_F(TwoInterfaces, AreNotHeldUpByOneThatTurnsSlow) {
+  for (const char* slow : {"net1", "net2"}) {
+    expect_returned(run(2, {}, [&](Rank& own) {
+      Group& world = own.join();
+      sum_until(world, 1 << 20, [&] { return uses(own, "net1") && uses(own, "net2"); });
+      for (int round = 0; round < 10; ++round) check_sum(world, 1 << 21);
+      network->slow_down(own.rank, slow, "64kbit");
+      for (int round = 0; round < 20; ++round) check_sum(world, 1 << 21);
+      network->stop_slowing(own.rank, slow);
+    }));
+  }
+}
+
+TEST_F(TwoInterfaces, NameADeathThoughThePathInUseHasGoneSilent) {
+  expect_blame(run(2, {},
+                   [this](Rank& own) {
+                     Group& world = own.join();
+                     sum_until(world, 4, [end = Clock::now() + 1s] { return Clock::now() > end; });
+                     network->firewall(own.rank, "iifname net1 drop");
+                     meet(own);
+                     if (own.rank == 1) die();
+                     world.barrier();
+                   }),
+               Cause::dead, 1);
+}
+
+TEST_F(TwoInterfaces, DoNotTakeAFirewallOnTheSpareOneForADeath) {
+  for (const int host : {0, 1}) network->firewall(host, kRefuseOnNet2);
+  expect_returned(run(2, {}, [this](Rank& own) {
+    Group& world = own.join();
+    sum_until(world, 4, [end = Clock::now() + 1s] { return Clock::now() > end; });
+    network->firewall(own.rank, concat("iifname net1 drop\n", kRefuseOnNet2));
+    meet(own);
+    Work work = world.barrier({.async = true});
+    std::this_thread::sleep_for(3500ms);
+    network->firewall(own.rank, kRefuseOnNet2);
+    work.wait();
+  }));
 }
 
 TEST_F(TwoInterfaces, AreNotBothUsedIfOneIsNamed) {

@@ -62,7 +62,7 @@ TEST_F(TwoHosts, KeepAnotherSecretOutOfTheirStore) {
     const auto outcomes =
         run(2, {}, [&](Rank& own) { join_at(own, "tcp://10.77.0.1:29400", secrets.at(own.rank)); });
     expect_error(outcomes[1], Cause::invalid_argument, {}, {"Give SENNIT_SECRET the same value"});
-    expect_error(outcomes[0], Cause::late, {1});
+    expect_error(outcomes[0], Cause::late, {1}, {"its SENNIT_SECRET differs"});
   }
 }
 

@@ -56,7 +56,7 @@ void diagnose(Report told) {
 
 void write_samples(const std::string& folder) {
   Report report = own_report();
-  report.tcp = {{{1, {{"eth0", "10.0.0.1", 1, 2, "why"}}, 3, 4, true, true}}, 5};
+  report.tcp = {{{1, {{"eth0", "10.0.0.1", 1, 2, "why"}}, 3, 4, true, true, true}}, 5};
   View& view = report.views[0];
   view.progress.records[0][0].hash = 8;
   view.progress.last_error = Failure{Cause::dead, "first\nsecond", {2}};

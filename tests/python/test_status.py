@@ -110,6 +110,17 @@ def test_a_link_shows_its_paths_and_its_faults(sandbox, tmp_path):
     assert re.search(r"0 to 1 +net1 to 10.77.0.2: [a-z ]+ [12] +0\s+net2 to 10.78.0.2", output)
 
 
+def test_an_idle_job_whose_path_has_failed_is_healthy(sandbox, tmp_path):
+    hosts = sandbox.two_hosts()
+    sandbox.add_second_link(hosts)
+    start_job(hosts, tmp_path)
+    hosts[0].sh("sleep 2")
+    for host in hosts:
+        host.firewall("iifname net1 drop")
+    hosts[0].sh("sleep 6")
+    assert "net1 to 10.77.0.2: nothing is acknowledged" in hosts[0].run(*SENNIT, "status")
+
+
 def test_ranks_that_are_still_joining_share_a_table(sandbox, tmp_path):
     for rank in (0, 2):
         Rank(sandbox.host, tmp_path, rank, 3)

@@ -72,6 +72,10 @@ class Network {
         concat("qdisc add dev ", name, " root tbf rate ", rate, " burst 16k latency 300ms"));
   }
 
+  void stop_slowing(int host, const std::string& name) const {
+    run(host, "tc -batch -", concat("qdisc del dev ", name, " root"));
+  }
+
   // Makes a host drop the packets of connections that have been idle for `limit`.
   void forget_idle_connections(int host, std::chrono::seconds limit) const {
     firewall(host, "ct state invalid drop");

@@ -32,6 +32,7 @@ constexpr int kSilentRoundTrips = 8;
 constexpr int kKeepAliveSeconds = 2;
 constexpr int kProbeSeconds = 1;
 constexpr int kMostProbes = 127;
+constexpr int kProbesThatProve = 3;
 
 bool should_retry(int error) { return error == EAGAIN || error == EINTR || is_shortage(error); }
 
@@ -99,10 +100,16 @@ bool Connection::check_silence() {
   const Position position = acknowledged();
   const Duration owed = unacknowledged_.observe(unanswered > 0s, position, now);
   const Duration awaited = incomplete_.observe(stream.awaits_rest_of_record(), bytes_read_, now);
-  const Duration longest = std::max(std::min(unanswered, owed), awaited);
-  is_silent_ = longest >= kSilenceLimit &&
-               longest >= kSilentRoundTrips * (info_of(descriptor()).tcpi_rtt * 1us);
+  // Probes that went unanswered while the connection was idle are as good as what is seen here.
+  const tcp_info info = unanswered + awaited > 0s ? info_of(descriptor()) : tcp_info{};
+  const bool is_proven = info.tcpi_probes >= kProbesThatProve;
+  const Duration longest = std::max(is_proven ? unanswered : std::min(unanswered, owed), awaited);
+  is_silent_ = longest >= kSilenceLimit && longest >= kSilentRoundTrips * (info.tcpi_rtt * 1us);
   return unacknowledged_.since || incomplete_.since || position < taken_;
+}
+
+bool Connection::waits_for_receiver() const {
+  return path.is_tcp() && info_of(descriptor()).tcpi_unacked == 0;
 }
 
 Duration Connection::Stall::observe(bool is_waiting, std::uint64_t progress, Instant now) {

@@ -69,6 +69,9 @@ class Connection {
   // How long the other host, as opposed to its process, has failed to answer.
   [[nodiscard]] Duration silence() const;
 
+  // Returns true if no packet is on its way. Then any unsent bytes wait for the peer to read.
+  [[nodiscard]] bool waits_for_receiver() const;
+
   // Writing.
 
   // After this, append() cannot throw for a payload of that size.
@@ -126,7 +129,7 @@ class Connection {
   Stream stream;
   const std::uint64_t id;
   const Path path;
-  const Instant made_at = Clock::now();
+  Instant made_at = Clock::now();
   std::optional<Fault> fault;
   bool may_have_input = true;        // false once a read has emptied the socket, until it signals
   bool is_watched_for_room = false;  // for whoever polls the descriptor

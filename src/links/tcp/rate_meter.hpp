@@ -5,6 +5,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <optional>
 
 #include "base/clock.hpp"
 
@@ -37,6 +38,18 @@ class RateMeter {
 
   // Records that bytes are under way from the last update() on.
   void start() { is_busy_ = true; }
+
+  // Returns the rate of the sample being taken, if that has lasted `at_least`.
+  [[nodiscard]] std::optional<double> rate_so_far(Duration at_least) const {
+    if (time_ < at_least) return std::nullopt;
+    return static_cast<double>(bytes_ + 1) / std::chrono::duration<double>(time_).count();
+  }
+  // Forgets all samples, for a path that has become slower than they say.
+  void fall_to(double rate) {
+    samples_ = {rate};
+    count_ = 1;
+    rate_ = rate;
+  }
 
   [[nodiscard]] bool is_busy() const { return is_busy_; }
   // In bytes a second. Zero until there is a sample.

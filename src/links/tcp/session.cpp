@@ -35,6 +35,7 @@ void Session::add(Stream stream, std::uint64_t connection_id, const Path& path, 
     Connection& other = *connections_[index];
     if (!other.is_sound()) remove(other, other.fault.value_or(Fault{Fault::Kind::silent}));
   }
+  added.made_at = Clock::now();  // so that it counts as newer than the faults that it has mended
   is_abandoned = false;
   is_encrypted_ = added.stream.is_encrypted();
   if (unreplaced_ > 0) {
@@ -60,6 +61,7 @@ bool Session::check_connections() {
       last_failed_ = &history - paths_.data();
     }
   }
+  rescue_late_frames();
   // An idle link is not left to keep long payloads.
   if (untold_ >= kLongFrame) {
     wanted_ = std::max(wanted_, received_);
@@ -100,16 +102,14 @@ bool Session::remove_failed() {
   return true;
 }
 
-void Session::remove(Connection& connection, Fault fault) {
-  // A peer that has received its data may end before its acknowledgement gets through. So all that
-  // had left this host by then counts as delivered.
-  const bool may_have_ended = fault.kind == Fault::Kind::closed || fault.kind == Fault::Kind::reset;
-  const Connection::Position left = may_have_ended ? connection.sent() : 0;
+// Marks the connection's frames to be sent again. Those that end by `delivered` still count as
+// that.
+void Session::take_frames_off(Connection& connection, Connection::Position delivered) {
   for (std::size_t index = 0; index < kept_.size(); ++index) {
     Kept& kept = kept_[index];
     if (kept.carrier != &connection) continue;
     kept.carrier = nullptr;
-    kept.end = kept.end <= left ? 0 : kept.end;
+    kept.end = kept.end <= delivered ? 0 : kept.end;
     has_lost_frames_ = true;
   }
   delivered_ = acknowledged_;
@@ -117,10 +117,18 @@ void Session::remove(Connection& connection, Fault fault) {
   told_ = 0;
   wanted_ = std::max(wanted_, received_);
   must_ask_ = settling_ > acknowledged_;
+}
+
+void Session::remove(Connection& connection, Fault fault) {
+  // A peer that has received its data may end before its acknowledgement gets through. So all that
+  // had left this host by then counts as delivered.
+  const bool may_have_ended = fault.kind == Fault::Kind::closed || fault.kind == Fault::Kind::reset;
+  take_frames_off(connection, may_have_ended ? connection.sent() : 0);
 
   PathHistory& history = history_of(connection.path);
   history.fault = fault;
-  history.was_short_lived = Clock::now() - connection.made_at < kShortLife;
+  history.failed_at = Clock::now();
+  history.was_short_lived = history.failed_at - connection.made_at < kShortLife;
   history.bytes_sent += connection.taken();
   history.checksum_failures += fault.kind == Fault::Kind::damaged ? 1 : 0;
   last_failed_ = &history - paths_.data();

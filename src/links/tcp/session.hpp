@@ -62,6 +62,7 @@ class Session {
     Path path;
     bool was_dialled = false;
     Fault fault{};  // the last, if it has had any
+    Instant failed_at{};
     bool was_short_lived = false;
     std::uint64_t bytes_sent = 0;  // by its connections that are gone
     std::uint64_t checksum_failures = 0;
@@ -130,6 +131,9 @@ class Session {
   // its path may come back while no new connection can be made. Returns true if any of the other
   // host's acknowledgements are outstanding.
   bool check_connections();
+  // If a connection has fallen far behind while another is idle, has its frames sent again on the
+  // others. Whichever copy comes first is used.
+  void rescue_late_frames();
   [[nodiscard]] GivenUp given_up() const;
   // Gives up those connections too.
   void give_up(const GivenUp& ids);
@@ -163,6 +167,9 @@ class Session {
   [[nodiscard]] const std::optional<Instant>& confirmed_at() const { return confirmed_at_; }
   [[nodiscard]] bool is_encrypted() const { return is_encrypted_; }
   [[nodiscard]] std::uint64_t reconnections() const { return reconnections_; }
+  [[nodiscard]] bool is_carrying_long_frames() const {
+    return std::ranges::any_of(connections_, [](const auto& one) { return one->meter.is_busy(); });
+  }
   // Returns true once this end has sent enough long frames for further paths to be worth having.
   [[nodiscard]] bool carries_bulk() const { return long_bytes_ >= 2 * kMaxPayload; }
 
@@ -197,6 +204,7 @@ class Session {
   Header header_for(const Frame& frame, Number number, std::uint32_t payload_sum);
   void put_on(Connection& connection, Kept& kept, Number number);
   void copy_payload(Kept& kept);
+  bool release(std::size_t index);
   void resend();
   void acknowledge_if_due();
   void note_acknowledged(Number number);
@@ -207,6 +215,7 @@ class Session {
   Connection& choose(std::size_t length);
   Connection::Position measure(Connection& connection);
   void try_if_due(Connection& connection);
+  void take_frames_off(Connection& connection, Connection::Position delivered);
 
   bool parse_any();
   bool parse(Connection& connection, bool takes_early);

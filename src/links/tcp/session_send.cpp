@@ -84,12 +84,17 @@ void Session::stop_borrowing(Number number) {
   if (Kept& kept = kept_[number - acknowledged_ - 1]; kept.is_borrowed()) copy_payload(kept);
 }
 
+// Returns true if the payload of kept_[index] was borrowed.
+bool Session::release(std::size_t index) {
+  if (!kept_[index].is_borrowed()) return false;
+  copy_payload(kept_[index]);
+  owner_.released(acknowledged_ + 1 + index);
+  return true;
+}
+
 bool Session::release_newest() {
   for (std::size_t index = kept_.size(); index-- > 0;) {
-    if (!kept_[index].is_borrowed()) continue;
-    copy_payload(kept_[index]);
-    owner_.released(acknowledged_ + 1 + index);
-    return true;
+    if (release(index)) return true;
   }
   return false;
 }
@@ -110,10 +115,7 @@ void Session::resend() {
   for (std::size_t index = 0; index < kept_.size(); ++index) {
     Kept& kept = kept_[index];
     if (kept.carrier != nullptr) continue;
-    if (kept.is_borrowed()) {
-      copy_payload(kept);
-      owner_.released(acknowledged_ + 1 + index);
-    }
+    release(index);
     const bool is_striped = kept.frame.length >= kLongFrame && connections_.size() > 1;
     Connection& connection = is_striped ? choose(kept.frame.length) : *primary_;
     connection.reserve(kept.frame.length);

@@ -11,6 +11,9 @@ constexpr double kClearlyFaster = 2;
 // Estimates are rough, so a slower connection gets a frame only if it seems this much sooner there.
 constexpr double kStripingMargin = 1.1;
 
+// A connection is judged to have fallen behind only over at least this time.
+constexpr Duration kLeastLateness = 30ms;
+
 // A trial is two samples' worth of padding. A connection that gets no frames is tried again after a
 // pause that doubles, in case its path has improved or the trial was disturbed.
 constexpr int kTrialFrames = 2;
@@ -69,6 +72,35 @@ Connection& Session::choose(std::size_t length) {
   }
   best->meter.start();
   return *best;
+}
+
+void Session::rescue_late_frames() {
+  if (connections_.size() < 2 || kept_.empty() || has_lost_frames_) return;
+  Connection* idle = nullptr;
+  for (const auto& connection : connections_) {
+    const bool is_idle = measure(*connection) == 0 && connection->is_sound();
+    if (is_idle && (idle == nullptr || connection->meter.rate() > idle->meter.rate())) {
+      idle = connection.get();
+    }
+  }
+  if (idle == nullptr) return;
+  if (idle->meter.rate() == 0 && primary_->meter.is_busy()) return try_if_due(*idle);
+  for (const auto& connection : connections_) {
+    Connection& late = *connection;
+    const std::optional<double> rate = late.meter.rate_so_far(kLeastLateness);
+    if (!late.meter.is_busy() || !rate || kClearlyFaster * *rate >= idle->meter.rate() ||
+        late.waits_for_receiver()) {
+      continue;
+    }
+    // Its backlog stays, so that must hold no caller's memory.
+    for (std::size_t index = 0; index < kept_.size(); ++index) {
+      if (kept_[index].carrier == &late) release(index);
+    }
+    late.meter.fall_to(*rate);
+    if (primary_ == &late) primary_ = idle;
+    take_frames_off(late, 0);
+    owner_.on_output(true);
+  }
 }
 
 }  // namespace sennit::tcp

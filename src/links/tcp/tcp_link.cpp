@@ -64,6 +64,7 @@ void TcpLink::check_deliveries() {
 bool TcpLink::poll() {
   if (peer().closed) return false;
   const bool is_look_due = session_.is_look_due();
+  if (std::exchange(has_slept_, false)) session_.rescue_late_frames();
   bool moved = session_.transmit();
   if (peer().awaits_delivery() ||
       (session_.has_backlog() && (peer().has_senders() || peer().awaits_release()))) {
@@ -107,7 +108,9 @@ void TcpLink::prepare_to_sleep() {
   }
   const bool is_awaited =
       peer().awaits_delivery() || peer().awaits_release() || peer().has_senders();
-  if (session_.connections().empty() || !(is_awaited || lacks_memory)) return;
+  has_slept_ = true;
+  const bool may_be_late = session_.connections().size() > 1 && session_.is_carrying_long_frames();
+  if (session_.connections().empty() || !(is_awaited || lacks_memory || may_be_late)) return;
   if (!stalled_since_) stalled_since_ = Clock::now();
   const Duration stalled = Clock::now() - *stalled_since_;
   engine().wake_within(std::clamp(stalled / 4, kShortestLook, kLongestLook));

@@ -53,6 +53,7 @@ class TcpLink final : public Link, tcp::Session::Owner {
   std::uint64_t progress_ = 0;            // the session's, when it was last looked at
   std::optional<Instant> stalled_since_;  // the engine's first sleep since the last progress
   bool stall_reported_ = false;
+  bool has_slept_ = false;  // since the last poll, which is when frames may have become late
 };
 
 }  // namespace sennit
