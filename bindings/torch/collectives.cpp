@@ -20,6 +20,23 @@ auto for_each_input(IssueOne issue_one) {
   };
 }
 
+Work all_reduce_each(const Step& step, Reduction reduction) {
+  if (step.inputs.size() < 2 || step.inputs[0].is_cuda()) {
+    return for_each_input([=](const Step& each, std::size_t i) {
+      const Tensor& data = each.inputs[i];
+      return each.group.all_reduce(buffer_of(data), reduction, each.about(data));
+    })(step);
+  }
+  std::vector<Buffer> buffers;
+  std::vector<CallOptions> options;
+  for (const Tensor& data : step.inputs) {
+    buffers.push_back(buffer_of(data));
+    options.push_back(step.about(data));
+  }
+  detail::all_reduce_each(step.group, buffers, reduction, options);
+  return {};
+}
+
 // Returns the name of argument `name` for errors, with the index `i` unless `list` has one entry.
 Name entry(const char* name, std::size_t i, Tensors list) {
   return {name, list.size() == 1 ? -1 : static_cast<std::int64_t>(i)};
@@ -72,10 +89,7 @@ WorkPtr Backend::allreduce_coalesced(TensorVector& tensors,
     reduction = check.reduction(options.reduceOp, tensors[i]);
   }
   return launch({OpType::ALLREDUCE_COALESCED, "all_reduce", tensors, tensors, tensors.size() != 1},
-                options, for_each_input([=](const Step& step, std::size_t i) {
-                  const Tensor& data = step.inputs[i];
-                  return step.group.all_reduce(buffer_of(data), reduction, step.about(data));
-                }));
+                options, [=](const Step& step) { return all_reduce_each(step, reduction); });
 }
 
 WorkPtr Backend::reduce(TensorVector& tensors, const c10d::ReduceOptions& options) {

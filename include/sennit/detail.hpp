@@ -43,6 +43,10 @@ SENNIT_API void note_refusal(const Group& group, const Error& error);
 // blocking call, and never runs if the wait for its turn is interrupted.
 SENNIT_API Work enqueue(const Group& group, std::function<void()> body, int device = kHost,
                         void* stream = nullptr, bool is_awaited = false);
+// Does the same as one blocking all_reduce for each buffer, with the options of the same index. The
+// buffers must be on the host, and must not overlap. In a body, short ones share a round trip.
+SENNIT_API void all_reduce_each(Group& group, std::span<const Buffer> buffers, Reduction reduction,
+                                std::span<const CallOptions> options);
 // Returns true if a collective issued now would have to wait for earlier ones.
 SENNIT_API bool is_busy(const Group& group, int device);
 // Waits until a collective issued now would start at once.

@@ -46,16 +46,23 @@ Task run_round(Call& call, Round round, int sent) {
   co_await call.received();
 }
 
+bool try_send_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
+                    const Round& round, int& sent) {
+  for (; sent < layout.size() - 1; ++sent) {
+    const int to = addressee(layout, sent);
+    if (!round.carries(layout.rank(), to)) continue;
+    const ConstBytes message = round.input[to];
+    Channel& channel = channels.channel(to, Lane::cpu);
+    if (!channel.try_send(FrameKind::data, hash + message.size(), message)) return false;
+  }
+  return true;
+}
+
 bool try_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
                const Round& round, int& sent) {
   const int own = layout.rank();
   const auto channel = [&](int rank) -> Channel& { return channels.channel(rank, Lane::cpu); };
-  for (; sent < layout.size() - 1; ++sent) {
-    const int to = addressee(layout, sent);
-    if (!round.carries(own, to)) continue;
-    const ConstBytes message = round.input[to];
-    if (!channel(to).try_send(FrameKind::data, hash + message.size(), message)) return false;
-  }
+  if (!try_send_round(channels, layout, hash, round, sent)) return false;
   if (layout.host_count() > 1) channels.router().engine().flush();
 
   std::array<Term, selector::kMostInRound> terms;  // NOLINT(*-member-init): set before use

@@ -33,4 +33,8 @@ Task run_round(Call& call, Round round, int sent = 0);
 bool try_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
                const Round& round, int& sent);
 
+// Does only the sending of try_round(), and returns true if all has been sent.
+bool try_send_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
+                    const Round& round, int& sent);
+
 }  // namespace sennit

@@ -26,6 +26,26 @@ Work enqueue(const Group& group, std::function<void()> body, int device, void* s
   Member::of(group).fail_and_throw(std::current_exception());
 }
 
+void all_reduce_each(Group& group, std::span<const Buffer> buffers, Reduction reduction,
+                     std::span<const CallOptions> options) try {
+  Member& member = Member::of(group);
+  std::vector<Request> requests;
+  requests.reserve(buffers.size());
+  for (const Buffer& data : buffers) {
+    requests.emplace_back(member.state.roster, Kind::all_reduce, ConstParts(), data, 0, reduction);
+  }
+  for (std::size_t next = 0; next < requests.size();) {
+    std::vector<int> head_starts = member.send_ahead(std::span(requests).subspan(next));
+    if (head_starts.empty()) head_starts.push_back(0);
+    for (const int sent : head_starts) {
+      member.collective(requests[next], options[next], sent);
+      ++next;
+    }
+  }
+} catch (const std::bad_alloc&) {
+  Member::of(group).fail_and_throw(std::current_exception());
+}
+
 bool is_busy(const Group& group, int device) { return Member::of(group).is_busy(lane_for(device)); }
 
 void await_turn(const Group& group, int device) {

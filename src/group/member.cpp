@@ -44,19 +44,53 @@ bool Member::allows_inline_calls() const {
   return !state.is_closed && !state.failure && !process_->settings.log.shows(LogLevel::debug);
 }
 
-Work Member::collective(const Request& request, const CallOptions& options) {
-  const Round round = round_of(request, layout->size());
-  const bool is_short = !options.async && request.overlap == Overlap::harmless &&
-                        request.lane() == Lane::cpu && is_one_round(request, round, *layout);
-  const Engine::Guard guard(engine());
-  Collective::HeadStart head_start;
+// An inline collective always has the default Origin.
+bool Member::allows_inline_collective() {
   const Sequencer& sequence = sequencer(Lane::cpu);
-  // An inline call always has the default Origin.
-  if (is_short && allows_inline_calls() && sequence.is_free() && !sequence.has_throws() &&
-      !Attachment::any()) {
+  return allows_inline_calls() && !sequence.has_throws() && !Attachment::any() &&
+         (sequence.is_free() || is_in_plain_body());
+}
+
+// Returns true if this thread runs a body that holds the CPU sequence, and that no callback issued.
+bool Member::is_in_plain_body() {
+  const Place* place = Place::current_in(*this, Lane::cpu);
+  return place != nullptr && place->use == Place::Use::body &&
+         place->transfers.origin == Origin() && sequencer(Lane::cpu).is_free_for(*place);
+}
+
+bool Member::is_short(const Request& request, const Round& round) const {
+  return request.overlap == Overlap::harmless && request.lane() == Lane::cpu &&
+         is_one_round(request, round, *layout);
+}
+
+std::vector<int> Member::send_ahead(std::span<const Request> requests) {
+  std::vector<int> sent;
+  const Engine::Guard guard(engine());
+  if (!allows_inline_collective() || !is_in_plain_body()) return sent;
+  std::uint64_t hash = state.journals[index_of(Lane::cpu)].hash();
+  try {
+    for (const Request& request : requests) {
+      const Round round = round_of(request, layout->size());
+      if (!is_short(request, round)) break;
+      hash = Journal::hash_after(hash, request.signature);
+      if (!try_send_round(state.channels, *layout, hash, round, sent.emplace_back())) break;
+    }
+  } catch (const std::exception&) {
+    fail_because(std::current_exception());
+    std::rethrow_exception(error_for_call());
+  }
+  return sent;
+}
+
+Work Member::collective(const Request& request, const CallOptions& options, int sent) {
+  const Round round = round_of(request, layout->size());
+  const bool may_be_inline = !options.async && is_short(request, round);
+  const Engine::Guard guard(engine());
+  Collective::HeadStart head_start{.sent = sent};
+  if (may_be_inline && allows_inline_collective()) {
     watch().note_call();
     engine().note_caller();
-    state.note_caller(Lane::cpu);
+    if (sequencer(Lane::cpu).is_free()) state.note_caller(Lane::cpu);
     Journal& journal = state.journals[index_of(Lane::cpu)];
     head_start.record = &journal.start(request.signature, Shape(options.shape));
     try {
@@ -119,7 +153,7 @@ Work Member::post(std::unique_ptr<Operation> posted) {
     if (operation.stage == Operation::Stage::ended) operation.dispose();
     throw;
   }
-  if (operation.is_long()) engine().wake_progress_thread();
+  if (operation.is_long()) engine().note_long_post();
   return Operation::work_owning(operation);
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "collectives/call.hpp"
+#include "collectives/round.hpp"
 #include "group/cuda_calls.hpp"
 #include "group/membership.hpp"
 #include "group/operation.hpp"
@@ -41,9 +42,14 @@ class Member final : GroupState::Owner, public std::enable_shared_from_this<Memb
 
   // These take the lock.
   // Each of the two makes a blocking or an asynchronous call, as its options say.
-  Work collective(const Request& request, const CallOptions& options);
+  // `sent` is what send_ahead() has returned for the request.
+  Work collective(const Request& request, const CallOptions& options, int sent = 0);
   Work message(Kind kind, const Buffer& data, int rank, std::int64_t tag,
                const CallOptions& options);
+  // Sends the data of the collectives that this thread's body will make next, for as long as they
+  // are short and the links have room. Returns the number of messages sent for each that it
+  // reached.
+  std::vector<int> send_ahead(std::span<const Request> requests);
   // Returns true if a collective issued now would have to wait. A thread that has a place in the
   // sequence first waits for that to be reached.
   [[nodiscard]] bool is_busy(Lane lane);
@@ -105,6 +111,9 @@ class Member final : GroupState::Owner, public std::enable_shared_from_this<Memb
   ~Member() = default;
 
   [[nodiscard]] bool allows_inline_calls() const;
+  [[nodiscard]] bool allows_inline_collective();
+  [[nodiscard, gnu::noinline]] bool is_in_plain_body();
+  [[nodiscard]] bool is_short(const Request& request, const Round& round) const;
   template <class Type, class... Arguments>
   [[gnu::noinline]] Work run(const CallOptions& options, const Arguments&... arguments);
   [[gnu::noinline]] void order_among_callbacks(Operation& operation, Place* place);

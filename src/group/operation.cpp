@@ -41,8 +41,7 @@ Operation::Operation(Member& member, Lane lane, const Signature& signature,
   if (options.shape.size() > 1) record.shape = Shape(options.shape);
   if (options.timeout > 0ms) timeout = bounded(options.timeout);
   if (options.async) {
-    background =
-        std::make_unique<Background>(Background{member.shared_from_this(), options.keep_alive});
+    background = Background{member.shared_from_this(), options.keep_alive};
   }
 }
 
@@ -122,7 +121,7 @@ void Operation::interrupt() {
   }
 }
 
-bool Operation::abandon() const {
+bool Operation::abandon() {
   const Engine::Guard guard(member.engine());
   background->is_abandoned = true;
   return stage == Stage::ended;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -62,7 +63,7 @@ class Operation : public Job, public PendingCall, public Chained<Operation> {
   bool wait(Duration limit);
   // Tells the call that its Work has gone. Returns true if it has ended, and the caller must
   // destroy it.
-  [[nodiscard]] bool abandon() const;
+  [[nodiscard]] bool abandon();
   // Returns the call's description, with the ranks that it is waiting for.
   [[nodiscard]] std::string describe_pending() const;
 
@@ -102,7 +103,7 @@ class Operation : public Job, public PendingCall, public Chained<Operation> {
   // Counts the sequence's operations, places included. Zero for a send or a receive.
   std::uint64_t serial = 0;
   std::exception_ptr error;
-  std::unique_ptr<Background> background;
+  std::optional<Background> background;
   // Once this is set, the operation may be destroyed at any moment.
   std::atomic<bool> done = false;
 

@@ -118,7 +118,23 @@ void Place::set_reached() {
 
 void Place::start() {
   set_reached();
-  if (use == Use::body) launch();
+  if (use != Use::body) return;
+  is_dormant_ = true;
+  member.engine().count_dormant_calls(1);
+  launch();
+}
+
+void Place::stop() {
+  if (std::exchange(is_dormant_, false)) member.engine().count_dormant_calls(-1);
+  set_reached();
+}
+
+// A body drives the links itself when it waits, which saves a hand-off for each of its calls.
+bool Place::drive(Duration limit, bool spin) {
+  const Instant began = Clock::now();
+  Engine& engine = member.engine();
+  return engine.drive(is_reached_, limit, spin) &&
+         engine.stand_by(done, limit - (Clock::now() - began));
 }
 
 void Place::set_ready(std::exception_ptr outcome) {

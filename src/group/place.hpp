@@ -57,7 +57,7 @@ class Place final : public Operation, public Chained<Place> {
 
   void start() override;
   void resume() override {}
-  void stop() override { set_reached(); }
+  void stop() override;
   [[nodiscard]] const Place* as_place() const override { return this; }
 
   const Use use;
@@ -66,6 +66,7 @@ class Place final : public Operation, public Chained<Place> {
   std::vector<std::uint64_t> awaited;  // the serials that the code waits for
 
  private:
+  bool drive(Duration limit, bool spin) override;
   void join_queue(bool is_urgent);
   void set_reached();
   void launch();
@@ -75,6 +76,7 @@ class Place final : public Operation, public Chained<Place> {
 
   std::vector<Code> code_;
   std::exception_ptr outcome_;
+  bool is_dormant_ = false;  // counted as such by the engine
   bool is_claimed_ = false;  // by a thread in complete_here()
   // These two are atomic only because Engine::drive() needs that.
   std::atomic<bool> is_reached_ = false;

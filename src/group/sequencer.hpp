@@ -20,6 +20,10 @@ class Sequencer {
   [[nodiscard]] bool is_free() const {
     return current_ == nullptr && holder_ == nullptr && queue_.empty();
   }
+  // Returns true if `place` holds the sequence, and none of its collectives is running.
+  [[nodiscard]] bool is_free_for(const Operation& place) const {
+    return current_ == nullptr && holder_ == &place;
+  }
   [[nodiscard]] const Chain<Operation>& queue() const { return queue_; }
 
   std::uint64_t new_serial() { return ++serial_; }

@@ -89,13 +89,16 @@ void copy_within_cache(std::byte* to, const std::byte* from, std::size_t size) {
 
 void copy_claiming(std::byte* to, const std::byte* from, std::size_t size) {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) return copy_prefetching<true>(to, from, size);
+  // On a Zen 5, calls of 256 KiB take a tenth longer with the prefetching loop than with memcpy.
+  const bool gains =
+      __builtin_cpu_is("intel") || __builtin_cpu_is("amdfam17h") || __builtin_cpu_is("amdfam19h");
+  if (gains && __builtin_cpu_supports("avx2")) return copy_prefetching<true>(to, from, size);
 #endif
   copy_bytes(to, from, size);
 }
 
 void BlockWriter::sample(std::byte* to, ConstBytes from) {
-  constexpr unsigned kCopiesPerTrial = 128;
+  constexpr unsigned kCopiesPerTrial = 1024;
   // Streaming stores also slow the reader, so they are used only if they are this many times faster
   // for the writer.
   constexpr float kLeastGain = 2.5;

@@ -63,7 +63,7 @@ class BlockWriter {
 
  private:
   static constexpr std::size_t kSmallestTimed = 8 << 10;
-  static constexpr unsigned kCopiesPerSample = 8;
+  static constexpr unsigned kCopiesPerSample = 16;
 
   void sample(std::byte* to, ConstBytes from);
 

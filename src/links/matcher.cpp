@@ -54,7 +54,7 @@ void Matcher::delist(KeyedChains<Envelope>& list, const Key& key, Envelope& enve
 bool Matcher::withdraw(Envelope& envelope) {
   if (std::exchange(envelope.serial, 0) == 0) return false;
   delist(posted_, tag_key(envelope), envelope);
-  channels_.router().engine().count_unmatched_receives(-1);
+  channels_.router().engine().count_dormant_calls(-1);
   return true;
 }
 
@@ -131,7 +131,7 @@ void Matcher::receive(Envelope& envelope) {
   if (entry == nullptr) {
     enlist(posted_, tag_key(envelope), envelope);
     envelope.serial = ++receives_posted_;
-    channels_.router().engine().count_unmatched_receives(1);
+    channels_.router().engine().count_dormant_calls(1);
     if (envelope.data.bytes() > kEagerLimit && envelope.rank >= 0) announce(envelope);
     return;
   }

@@ -37,9 +37,12 @@ constexpr Duration kBackgroundSpinTime = 5us;
 constexpr Duration kIdleCheckInterval = 500us;
 constexpr int kIdleChecksBeforeParking = 8;
 
-// How often the progress thread polls for unmatched receives while the program is making calls. If
+// A wait that begins within this time of a post leaves the progress thread nothing to gain.
+constexpr Duration kPromptWaitTime = 100us;
+
+// How often the progress thread polls for dormant calls while the program is making calls. If
 // it slept on the links instead, each of the program's frames would wake it.
-constexpr Duration kReceiveCheckInterval = 1ms;
+constexpr Duration kDormantCheckInterval = 1ms;
 
 constexpr int kStepsToCatchUp = 1024;
 
@@ -213,6 +216,7 @@ void Engine::find_driver() {
   if (!has_work()) return;
   if (background_asleep_) ring(doorbell());
   if (driver_ == Driver::background) return;
+  if (!wake_is_urgent_ && needs_driver_.load(std::memory_order_relaxed)) return;  // already asked
   // The timed checks that follow a post would take the cores of a crowded machine.
   if (!oversubscribed_) recently_posted_.store(true, std::memory_order_relaxed);
   // Sequentially consistent with idle_wait(): either the progress thread sees `needs_driver_`, or
@@ -225,8 +229,18 @@ void Engine::find_driver() {
   }
 }
 
+void Engine::note_long_post() {
+  const Instant now = Clock::now();
+  if (long_post_at_ == Instant{}) long_post_at_ = now;
+  waits_at_once_ &= now - long_post_at_ < kPromptWaitTime;
+  wake_is_urgent_ |= !waits_at_once_;
+}
+
 bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
   const auto is_done = [&done] { return done.load(std::memory_order_relaxed); };
+  if (long_post_at_ != Instant{}) [[unlikely]] {
+    waits_at_once_ = Clock::now() - std::exchange(long_post_at_, {}) < kPromptWaitTime;
+  }
   // The clock is first read when a wait turns out not to be short.
   Instant deadline{};
   if (driver_ == Driver::waiter) [[unlikely]] {
@@ -268,6 +282,17 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
   driver_ = Driver::none;
   call_ended_.notify_all();
   return is_done();
+}
+
+bool Engine::stand_by(const std::atomic<bool>& done, Duration limit) {
+  hand_over();
+  const Instant deadline = Clock::now() + limit;
+  for (Duration left = limit; !done.load(std::memory_order_relaxed);
+       left = deadline - Clock::now()) {
+    if (left <= 0s) return false;
+    call_ended_.wait(lock_, left);
+  }
+  return true;
 }
 
 void Engine::yield_holding_lock() {
@@ -342,13 +367,13 @@ void Engine::catch_up() {
   }
 }
 
-bool Engine::has_only_unmatched_receives() const {
-  return pending_calls_ > 0 && pending_calls_ == unmatched_receives_ &&
+bool Engine::has_only_dormant_calls() const {
+  return pending_calls_ > 0 && pending_calls_ == dormant_calls_ &&
          std::ranges::none_of(active_, &Source::has_backlog);
 }
 
 void Engine::relieve_background() {
-  if (driver_ != Driver::background || !has_only_unmatched_receives()) return;
+  if (driver_ != Driver::background || !has_only_dormant_calls()) return;
   driver_ = Driver::none;
   for (Source* source : unsignalled_) source->stop_sleeping();
   ring(doorbell());
@@ -359,21 +384,21 @@ void Engine::serve_in_background() {
     if (!needs_driver_.load(std::memory_order_relaxed)) {
       idle_wait(idle_checks);
     } else if (!drive_in_background()) {
-      futex_wait(idle_state_, kTimedSleep, kReceiveCheckInterval);
+      futex_wait(idle_state_, kTimedSleep, kDormantCheckInterval);
       idle_state_ = kAwake;
     }
   }
 }
 
-// Returns false if it leaves unmatched receives for later. `idle_state_` is then set under the
+// Returns false if it leaves dormant calls for later. `idle_state_` is then set under the
 // lock, so that find_driver() ends the pause for any work that is urgent.
 bool Engine::drive_in_background() {
   const std::scoped_lock guard(lock_);
   needs_driver_.store(false, std::memory_order_relaxed);
   if (driver_ != Driver::none) return true;
-  if (std::exchange(has_caller_, false) && has_only_unmatched_receives()) {
+  if (std::exchange(has_caller_, false) && has_only_dormant_calls()) {
     catch_up();
-    if (has_only_unmatched_receives()) {
+    if (has_only_dormant_calls()) {
       needs_driver_.store(true, std::memory_order_relaxed);
       idle_state_ = kTimedSleep;
       return false;

@@ -176,9 +176,10 @@ class Engine {
     --pending_calls_;
     wake_waiters();
   }
-  // Counts those of the pending calls that are receives to which nothing has come. They may stay so
-  // for a whole job, and need a driver only now and then while the program makes calls of its own.
-  void count_unmatched_receives(int change) { unmatched_receives_ += change; }
+  // Counts the pending calls that are dormant: receives to which nothing has come, and code that
+  // makes calls of its own. While the program is making calls, they need a driver only now and
+  // then.
+  void count_dormant_calls(int change) { dormant_calls_ += change; }
   // Called for each call that the program tries inline.
   void note_caller() {
     has_caller_ = true;
@@ -191,11 +192,16 @@ class Engine {
   // Makes the next hand_over() wake the progress thread at once, instead of leaving the thread to
   // find the work at its next periodic check.
   void wake_progress_thread() { wake_is_urgent_ = true; }
+  // Does that for a long call that has just been posted, unless the program waited for the last one
+  // at once. The thread would then only compete with it.
+  void note_long_post();
 
   // Drives the links, or waits for the thread that does, until `done` is set or about `limit` has
   // passed. Returns the value of `done`. A caller that has already waited long passes `spin` false,
   // and goes straight to sleep.
   bool drive(const std::atomic<bool>& done, Duration limit, bool spin = true);
+  // Like drive(), but leaves the links to other threads.
+  bool stand_by(const std::atomic<bool>& done, Duration limit);
   // Processes data that has already arrived, on a thread that is not the driver. The work is
   // bounded.
   void catch_up();
@@ -227,7 +233,7 @@ class Engine {
   void wait_for_driver(const std::atomic<bool>& done, Instant deadline);
   void sleep(Driver self, Duration limit);
   void dispatch(std::span<const epoll_event> events, bool is_driver);
-  [[nodiscard]] bool has_only_unmatched_receives() const;
+  [[nodiscard]] bool has_only_dormant_calls() const;
   [[gnu::noinline]] void relieve_background();
   void note_yield(Instant began);
   void serve_in_background();
@@ -243,10 +249,12 @@ class Engine {
   bool wake_is_urgent_ = false;
   bool may_have_backlog_ = false;
   bool checks_descriptors_ = false;
-  bool has_caller_ = false;  // since the progress thread last looked
+  bool waits_at_once_ = false;  // as the program did after its last long post
+  bool has_caller_ = false;     // since the progress thread last looked
   int pending_calls_ = 0;
-  int unmatched_receives_ = 0;
+  int dormant_calls_ = 0;
   Instant contested_until_{};  // until then, other programs are taken to want this core
+  Instant long_post_at_{};     // zero once a waiter has come
   Duration sleep_limit_{};
   Chain<Job> runnable_;
   std::vector<Source*> active_;
