@@ -35,7 +35,9 @@ def figures(link: Link) -> list[str]:
     """Returns a link's kind as text, with its latency and bandwidth if it works."""
     kind = "tls" if link.tcp and link.tcp.encrypted else link.kind
     in_use = [path.interface for path in link.tcp.paths if path.connections] if link.tcp else []
-    way = " ".join(part for part in (kind, *dict.fromkeys(in_use or [link.interface])) if part)
+    way = " ".join(
+        part for part in (kind, *dict.fromkeys(in_use or [link.interface or ""])) if part
+    )
     if link.microseconds is None or link.bandwidth is None:
         return [way]
     return [way, f"{link.microseconds:.1f} us", f"{link.bandwidth / 1e9:.2f} GB/s"]

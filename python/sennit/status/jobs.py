@@ -37,7 +37,8 @@ class Rank:
     def parse(cls, row: Any) -> "Rank":
         """A job of an earlier release says nothing of its links."""
         known = {part.name: row[part.name] for part in fields(cls) if part.name in row}
-        return cls(**known | {"links": [TcpLink.parse(link) for link in row.get("links", [])]})
+        known["links"] = [TcpLink.parse(link) for link in row.get("links", [])]
+        return cls(**known)
 
 
 @dataclass

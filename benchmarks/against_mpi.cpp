@@ -1,20 +1,29 @@
-// Times Sennit and an MPI library by turns in the same processes, so that both meet the same noise
-// and the same placement of cores. Run it under mpirun. scripts/compare reads what it prints.
+// Times Sennit, an MPI library and bare code by turns in the same processes, so that all meet the
+// same noise and the same placement of cores. scripts/benchmark builds and runs it.
 //
-// As in a program, each input is written just before its call, and each output is read just after.
+// Usage: mpirun -np N against_mpi shm|tcp fresh|still [OPERATION...]
+// With `fresh`, each input is written just before its call and each output is read just after, as
+// in a program. With `still`, the buffers are left alone.
 #include <mpi.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
 #include <functional>
+#include <memory>
 #include <sennit/sennit.hpp>
 #include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
 #include <vector>
+
+#include "bare.hpp"
 
 namespace {
 
 using Floats = std::span<float>;
+using Call = std::function<void(int root)>;
 
 constexpr std::array kSizes{128, 1 << 10, 16 << 10, 256 << 10, 4 << 20, 32 << 20};  // in bytes
 constexpr std::size_t kPairs = 15;
@@ -23,11 +32,11 @@ constexpr std::size_t kFloatsPerLine = 16;
 
 // One call on either library. Roots take turns, so that calls cannot queue up behind one sender.
 struct Operation {
-  const char* name;
+  std::string_view name;
   Floats input;
   Floats output;
-  std::function<void(int root)> sennit;
-  std::function<void(int root)> mpi;
+  Call sennit;
+  Call mpi;
   bool only_root_writes = false;  // its input
   bool only_root_reads = false;   // its output
 };
@@ -90,9 +99,45 @@ std::vector<Operation> operations(sennit::Group& group, Floats in, Floats out) {
        }}};
 }
 
+// Returns the same transfer between two ranks as bare code, or nothing for a reduction.
+Call bare_call(BareLink& link, int rank, std::string_view name, Floats in_floats,
+               Floats out_floats) {
+  const BareLink::Bytes in = std::as_writable_bytes(in_floats);
+  const BareLink::Bytes out = std::as_writable_bytes(out_floats);
+  const std::size_t half = in.size() / 2;
+  const auto part = [half](BareLink::Bytes all, int index) {
+    return all.subspan(static_cast<std::size_t>(index) * half, half);
+  };
+  const auto one_way = [&link, rank](int sender, BareLink::Bytes from, BareLink::Bytes to) {
+    rank == sender ? link.exchange(from, {}) : link.exchange({}, to);
+  };
+  const auto keep = [=](int index) {
+    std::memcpy(part(out, rank).data(), part(in, index).data(), half);
+  };
+  const int peer = 1 - rank;
+  if (name == "broadcast") return [=](int root) { one_way(root, in, in); };
+  if (name == "shift") return [=, &link](int) { link.exchange(in, out); };
+  if (name == "ping_pong") {
+    return [=](int) {
+      for (const int sender : {0, 1}) one_way(sender, in, out);
+    };
+  }
+  if (name == "gather") {
+    return [=](int root) {
+      if (rank == root) keep(0);
+      one_way(1 - root, part(in, 0), part(out, peer));
+    };
+  }
+  if (name != "all_gather" && name != "all_to_all") return {};
+  return [=, &link, is_gather = name == "all_gather"](int) {
+    link.exchange(part(in, is_gather ? 0 : peer), part(out, peer));
+    keep(is_gather ? 0 : rank);
+  };
+}
+
 // Seconds per call on the slowest rank. The call before the first warms the library's buffers.
-double time_batch(const sennit::Group& group, const Operation& operation,
-                  const std::function<void(int)>& call, int calls) {
+double time_batch(const sennit::Group& group, const Operation& operation, const Call& call,
+                  int calls) {
   double start = 0;
   for (int turn = 0; turn <= calls; ++turn) {
     if (turn == 1) {
@@ -114,46 +159,69 @@ double time_batch(const sennit::Group& group, const Operation& operation,
   return seconds;
 }
 
-double median(std::array<double, kPairs> values) {
+using Samples = std::array<double, kPairs>;
+
+double median(Samples values) {
   std::ranges::sort(values);
   return values[kPairs / 2];
 }
 
-void compare(const sennit::Group& group, const Operation& operation, int bytes) {
-  const auto calls_for = [&](const std::function<void(int)>& call) {
-    time_batch(group, operation, call, 2);
-    const double rounds = kBatchSeconds / group.size() / time_batch(group, operation, call, 4);
-    return group.size() * (1 + static_cast<int>(rounds));
+// Prints one line: the operation, its bytes, Sennit's microseconds, and its speed-up over MPI and,
+// if there is any, over the bare code.
+void compare(const sennit::Group& group, const Operation& operation, const Call& bare, int bytes) {
+  struct Contender {
+    Call call;
+    int batch = 0;
+    Samples seconds{};
   };
-  const int own_calls = calls_for(operation.sennit);
-  const int rivals_calls = calls_for(operation.mpi);
-  std::array<double, kPairs> own{};
-  std::array<double, kPairs> rivals{};
-  std::array<double, kPairs> speed_ups{};
+  std::vector<Contender> contenders{{operation.sennit}, {operation.mpi}};
+  if (bare) contenders.push_back({bare});
+  for (Contender& one : contenders) {
+    time_batch(group, operation, one.call, 2);
+    const double rounds = kBatchSeconds / group.size() / time_batch(group, operation, one.call, 4);
+    one.batch = group.size() * (1 + static_cast<int>(rounds));
+  }
   for (std::size_t pair = 0; pair < kPairs; ++pair) {
-    own[pair] = time_batch(group, operation, operation.sennit, own_calls);
-    rivals[pair] = time_batch(group, operation, operation.mpi, rivals_calls);
-    speed_ups[pair] = rivals[pair] / own[pair];
+    for (Contender& one : contenders) {
+      one.seconds[pair] = time_batch(group, operation, one.call, one.batch);
+    }
   }
   if (group.rank() != 0) return;
-  std::printf("%s %d %.3f %.3f %.3f\n", operation.name, bytes, median(own) * 1e6,
-              median(rivals) * 1e6, median(speed_ups));
+  const Samples& own = contenders.front().seconds;
+  std::printf("%s %d %.3f", std::string(operation.name).c_str(), bytes, median(own) * 1e6);
+  for (const Contender& rival : std::span(contenders).subspan(1)) {
+    Samples speed_ups{};
+    std::ranges::transform(rival.seconds, own, speed_ups.begin(), std::divides());
+    std::printf(" %.3f", median(speed_ups));
+  }
+  std::printf("\n");
 }
 
 }  // namespace
 
 int main(int count, char** arguments) try {
   MPI_Init(&count, &arguments);
+  const std::vector<std::string_view> words(arguments + 1, arguments + count);
+  if (words.size() < 2) throw std::invalid_argument("give shm or tcp, and fresh or still");
+  const auto chosen = std::span(words).subspan(2);
   int rank = 0;
   int ranks = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  std::unique_ptr<BareLink> link;
+  if (ranks == 2 && words[0] == "shm") link = std::make_unique<BareMemory>(rank);
+  if (ranks == 2 && words[0] == "tcp") link = std::make_unique<BareSocket>(rank);
   sennit::Group group = sennit::Group::from_address("tcp://127.0.0.1:29471", rank, ranks);
   for (const int bytes : kSizes) {
     const int each = std::max(bytes / static_cast<int>(sizeof(float)) / ranks, 1);
     std::vector<float> in(static_cast<std::size_t>(each * ranks));
     std::vector<float> out(in.size());
-    for (const Operation& operation : operations(group, in, out)) compare(group, operation, bytes);
+    for (Operation& operation : operations(group, in, out)) {
+      if (!chosen.empty() && std::ranges::count(chosen, operation.name) == 0) continue;
+      if (words[1] == "still") operation.input = operation.output = {};
+      compare(group, operation, link ? bare_call(*link, rank, operation.name, in, out) : Call(),
+              bytes);
+    }
   }
   group.close();
   return MPI_Finalize();
