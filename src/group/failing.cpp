@@ -42,7 +42,7 @@ bool Member::fail_receive(PendingCall& call, const Failure& cause) {
 }
 
 void Member::end_failed_calls() {
-  for (const Lane lane : {Lane::cpu, Lane::cuda, Lane::envelopes, Lane::bulk}) {
+  for (const Lane lane : {Lane::cpu, Lane::cuda, Lane::envelopes, Lane::bulk, Lane::heads}) {
     if (state.is_over(lane)) state.channels.close(lane);
   }
   std::vector<Operation*> ended;

@@ -20,10 +20,11 @@ inline constexpr int kMaxRanks = 1 << 24;
 enum class Lane : std::uint8_t {
   cpu,        // the group's CPU collectives
   cuda,       // the group's CUDA collectives
-  envelopes,  // eager, rts, cts and rtr frames
-  bulk,       // the data of large sends, in the order in which they were cleared
+  envelopes,  // eager, rts and cts frames
+  bulk,       // the data of large sends, in the order of their cts frames
+  heads,      // the first bytes of large sends, which do not wait for a cts frame
 };
-inline constexpr std::size_t kLanes = 4;
+inline constexpr std::size_t kLanes = 5;
 
 enum class FrameKind : std::uint8_t {
   data,    // label: the call's signature hash plus the whole message's length
@@ -32,12 +33,12 @@ enum class FrameKind : std::uint8_t {
   rts,     // request to send. label: tag and dtype. payload: a RequestToSend
   cts,     // clear to send. label: the serial number of the RequestToSend
   origin,  // label: the Origin of the data frames that follow on this lane
-  rtr,     // ready to receive. Its label and payload are those of the rts that it clears in advance
 };
 
 struct Frame {
   [[nodiscard]] bool is_well_formed() const {
-    return length <= kMaxPayload && lane < kLanes && kind <= static_cast<unsigned>(FrameKind::rtr);
+    return length <= kMaxPayload && lane < kLanes &&
+           kind <= static_cast<unsigned>(FrameKind::origin);
   }
 
   std::uint32_t group_handle;  // the receiver's handle for the group

@@ -8,7 +8,8 @@ GroupChannels::PeerChannels::PeerChannels(Router& router, std::shared_ptr<Peer> 
       lanes{{{router, *this->peer, rank, self, Lane::cpu},
              {router, *this->peer, rank, self, Lane::cuda},
              {router, *this->peer, rank, self, Lane::envelopes},
-             {router, *this->peer, rank, self, Lane::bulk}}} {}
+             {router, *this->peer, rank, self, Lane::bulk},
+             {router, *this->peer, rank, self, Lane::heads}}} {}
 
 std::uint64_t GroupChannels::PeerChannels::frames_sent() const {
   std::uint64_t frames = 0;

@@ -30,9 +30,8 @@ class GroupChannels {
 
     std::shared_ptr<Peer> peer;
     std::array<Channel, kLanes> lanes;
-    MessageFlow messages_sent;
-    MessageFlow messages_received;
-    bool reached = false;  // the lanes know the rank's group handle, and so can send
+    bool has_unanswered_head = false;  // for the Matcher
+    bool reached = false;              // the lanes know the rank's group handle, and so can send
   };
 
   GroupChannels(Router& router, int rank, int size, Reach reach);
@@ -51,12 +50,9 @@ class GroupChannels {
     }
     return known->lanes[static_cast<std::size_t>(lane)];
   }
-  // For these two, `rank` must have sent a frame, or have been passed to channel().
-  MessageFlow& messages_to(int rank) {
-    return peers_[static_cast<std::size_t>(rank)]->messages_sent;
-  }
-  MessageFlow& messages_from(int rank) {
-    return peers_[static_cast<std::size_t>(rank)]->messages_received;
+  // `rank` must have been passed to channel().
+  bool& has_unanswered_head(int rank) {
+    return peers_[static_cast<std::size_t>(rank)]->has_unanswered_head;
   }
   // Returns null if this rank has neither used its channels to `rank` nor had a frame from it.
   [[nodiscard]] const PeerChannels* find(int rank) const {

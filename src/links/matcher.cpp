@@ -69,34 +69,45 @@ void Matcher::close() {
 void Matcher::send(Envelope& envelope) {
   Channel& channel = channels_.channel(envelope.rank, Lane::envelopes);
   const std::size_t bytes = envelope.data.bytes();
-  Channel::Outgoing message{.label = label_of(envelope), .transfers = &envelope.transfers};
-  MessageFlow& flow = channels_.messages_to(envelope.rank);
-  envelope.offer = {bytes, ++flow.count};
-  if (bytes <= kEagerLimit && channel.take_credit(bytes)) {
-    message.kind = FrameKind::eager;
-    message.data = envelope.data.data;
-    message.left = bytes;
-    message.awaits_delivery = true;
-  } else {
-    message.kind = FrameKind::rts;
-    message.data = std::as_bytes(std::span(&envelope.offer, 1)).data();
-    message.left = sizeof(RequestToSend);
-    ++envelope.transfers.sending;
-    enlist(offered_, offer_key(envelope), envelope);
-  }
-  const bool is_cleared = message.kind == FrameKind::rts && flow.cleared == envelope.offer &&
-                          flow.cleared_label == message.label;
-  channel.send(std::move(message));
-  if (is_cleared) start_bulk(envelope.rank, envelope.offer.serial);
+  if (bytes > kEagerLimit || !channel.take_credit(bytes)) return make_offer(envelope);
+  channel.send({.data = envelope.data.data,
+                .left = bytes,
+                .label = label_of(envelope),
+                .transfers = &envelope.transfers,
+                .kind = FrameKind::eager,
+                .awaits_delivery = true});
+}
+
+void Matcher::make_offer(Envelope& send) {
+  const ConstBytes all(send.data.data, send.data.bytes());
+  const bool has_head =
+      all.size() > kEagerLimit && !std::exchange(channels_.has_unanswered_head(send.rank), true);
+  send.offer = {all.size(), ++offers_made_, has_head ? std::min(all.size(), kLongestHead) : 0};
+  ++send.transfers.sending;
+  enlist(offered_, offer_key(send), send);
+  channels_.channel(send.rank, Lane::envelopes)
+      .send({.data = std::as_bytes(std::span(&send.offer, 1)).data(),
+             .left = sizeof(RequestToSend),
+             .label = label_of(send),
+             .transfers = &send.transfers,
+             .kind = FrameKind::rts});
+  if (has_head) stream(send, Lane::heads, all.first(send.offer.head));
+}
+
+void Matcher::stream(Envelope& send, Lane lane, ConstBytes part) {
+  channels_.channel(send.rank, lane)
+      .send({.data = part.data(),
+             .left = part.size(),
+             .label = send.offer.serial,
+             .transfers = &send.transfers,
+             .in_one_frame = false,
+             .awaits_delivery = true});
 }
 
 bool Matcher::try_send(const Buffer& data, int rank, std::int64_t tag) {
-  if (data.bytes() > kEagerLimit) return false;
-  const bool is_sent =
-      channels_.channel(rank, Lane::envelopes)
-          .try_send(FrameKind::eager, label_of(data.dtype, tag), {data.data, data.bytes()});
-  channels_.messages_to(rank).count += is_sent ? 1 : 0;
-  return is_sent;
+  return data.bytes() <= kEagerLimit &&
+         channels_.channel(rank, Lane::envelopes)
+             .try_send(FrameKind::eager, label_of(data.dtype, tag), {data.data, data.bytes()});
 }
 
 bool Matcher::try_receive(const Buffer& data, int rank, std::int64_t tag) {
@@ -107,7 +118,6 @@ bool Matcher::try_receive(const Buffer& data, int rank, std::int64_t tag) {
   if (!payload) return false;
   copy_arrived(data.data, *payload, bytes);
   channel.pop_awaited();
-  ++channels_.messages_from(rank).count;
   return true;
 }
 
@@ -115,13 +125,11 @@ void Matcher::start_bulk(int destination, std::uint64_t serial) {
   Envelope* envelope = offered_.front({destination, serial});
   if (envelope == nullptr) throw_malformed("an answer to no offer");
   delist(offered_, offer_key(*envelope), *envelope);
-  channels_.channel(destination, Lane::bulk)
-      .send({.data = envelope->data.data,
-             .left = envelope->data.bytes(),
-             .label = serial,
-             .transfers = &envelope->transfers,
-             .in_one_frame = false,
-             .awaits_delivery = true});
+  const RequestToSend& offer = envelope->offer;
+  if (offer.head > 0) channels_.has_unanswered_head(destination) = false;
+  if (offer.has_body()) {
+    stream(*envelope, Lane::bulk, ConstBytes(envelope->data.data, offer.bytes).subspan(offer.head));
+  }
   envelope->transfers.finish_one(envelope->transfers.sending);
 }
 
@@ -132,7 +140,6 @@ void Matcher::receive(Envelope& envelope) {
     enlist(posted_, tag_key(envelope), envelope);
     envelope.serial = ++receives_posted_;
     channels_.router().engine().count_dormant_calls(1);
-    if (envelope.data.bytes() > kEagerLimit && envelope.rank >= 0) announce(envelope);
     return;
   }
   Unmatched& found = *entry->owner;
@@ -141,31 +148,6 @@ void Matcher::receive(Envelope& envelope) {
   spare_.push(found);
   const BlockRef block_ref = std::move(found.block_ref);
   match(envelope, found.arrival, block_ref.bytes());
-}
-
-// Bulk data must be sent in the order in which its receives are posted. If an offer were waiting
-// here, its cts frame could cross the data that an rtr frame has let go.
-void Matcher::announce(Envelope& receive) {
-  MessageFlow& flow = channels_.messages_from(receive.rank);
-  if (!unmatched_.empty() || flow.cleared.serial > flow.count) return;
-  flow.cleared = receive.offer = {receive.data.bytes(), flow.count + 1};
-  flow.cleared_label = label_of(receive);
-  channels_.channel(receive.rank, Lane::envelopes)
-      .send({.data = std::as_bytes(std::span(&receive.offer, 1)).data(),
-             .left = sizeof(RequestToSend),
-             .label = flow.cleared_label,
-             .transfers = &receive.transfers,
-             .kind = FrameKind::rtr});
-}
-
-void Matcher::take_announcement(const Frame& frame, const RequestToSend& cleared) {
-  MessageFlow& flow = channels_.messages_to(frame.source);
-  flow.cleared = cleared;
-  flow.cleared_label = frame.label;
-  const Envelope* send = offered_.front({frame.source, cleared.serial});
-  if (send != nullptr && send->offer == cleared && label_of(*send) == frame.label) {
-    start_bulk(frame.source, cleared.serial);
-  }
 }
 
 void Matcher::keep(const Arrival& arrival, BlockRef block_ref) {
@@ -188,16 +170,12 @@ void Matcher::deliver(const Frame& frame, const std::byte* payload, BlockRef& ho
   if (dtype_in(frame.label) > last_of(DType{})) throw_malformed("an unknown dtype");
   Arrival arrival{static_cast<int>(frame.source), frame.label, {}};
   ConstBytes bytes{payload, frame.length};
-  MessageFlow& flow = channels_.messages_from(arrival.source);
-  if (kind != FrameKind::eager) {
+  if (kind == FrameKind::rts) {
     if (bytes.size() != sizeof(RequestToSend)) throw_malformed("a malformed offer");
-    RequestToSend& offer = arrival.offer.emplace();
-    std::memcpy(&offer, payload, sizeof offer);
-    if (kind == FrameKind::rtr) return take_announcement(frame, offer);
-    arrival.is_cleared = flow.cleared == offer && flow.cleared_label == arrival.label;
+    std::memcpy(&arrival.offer.emplace(), payload, sizeof(RequestToSend));
+    if (arrival.offer->head > arrival.offer->bytes) throw_malformed("a malformed offer");
     bytes = {};
   }
-  ++flow.count;
   // The message goes to the earliest posted receive that names its source or accepts any source.
   Envelope* named = posted_.front(tag_key(arrival.source, arrival.label));
   Envelope* any = posted_.front(tag_key(kAnyRank, arrival.label));
@@ -218,23 +196,33 @@ void Matcher::match(Envelope& envelope, const Arrival& arrival, ConstBytes paylo
     envelope.mismatch = {dtype_in(arrival.label), bytes, (arrival.label & kOnDevice) != 0};
     return transfers.wake();
   }
-  Channel& envelopes = channels_.channel(arrival.source, Lane::envelopes);
   if (arrival.offer) {
-    const std::uint64_t serial = arrival.offer->serial;
-    if (!arrival.is_cleared) {
-      envelopes.send({.label = serial, .transfers = &transfers, .kind = FrameKind::cts});
-    }
-    channels_.channel(arrival.source, Lane::bulk)
-        .receive({.data = envelope.data.data,
-                  .left = bytes,
-                  .label = serial,
-                  .transfers = &transfers,
-                  .past_cache = outgrows_cache(bytes)});
+    accept_offer(envelope, *arrival.offer);
   } else {
     copy_arrived(envelope.data.data, payload.data(), payload.size());
-    envelopes.return_credit(payload.size());
+    channels_.channel(arrival.source, Lane::envelopes).return_credit(payload.size());
   }
   transfers.finish_one(transfers.receiving);
+}
+
+void Matcher::accept_offer(Envelope& receive, const RequestToSend& offer) {
+  // If no body follows, nothing else shows that the answer will reach the sender, who waits for it.
+  channels_.channel(receive.rank, Lane::envelopes)
+      .send({.label = offer.serial,
+             .transfers = &receive.transfers,
+             .kind = FrameKind::cts,
+             .awaits_delivery = !offer.has_body()});
+  const auto post = [&](Lane lane, Bytes part) {
+    channels_.channel(receive.rank, lane)
+        .receive({.data = part.data(),
+                  .left = part.size(),
+                  .label = offer.serial,
+                  .transfers = &receive.transfers,
+                  .past_cache = outgrows_cache(offer.bytes)});
+  };
+  const Bytes all(receive.data.data, offer.bytes);
+  if (offer.head > 0) post(Lane::heads, all.first(offer.head));
+  if (offer.has_body()) post(Lane::bulk, all.subspan(offer.head));
 }
 
 }  // namespace sennit

@@ -14,22 +14,17 @@ namespace sennit {
 class GroupChannels;
 
 inline constexpr std::size_t kEagerLimit = 64 << 10;
+inline constexpr std::size_t kLongestHead = kMaxPayload;
 inline constexpr std::int64_t kTagLimit = std::int64_t{1} << 47;
 
-// The payload of FrameKind::rts, and of FrameKind::rtr.
+// The payload of FrameKind::rts.
 struct RequestToSend {
-  bool operator==(const RequestToSend&) const = default;
+  std::uint64_t bytes;
+  std::uint64_t serial;
+  std::uint64_t head;  // how many of the bytes follow at once, on Lane::heads
 
-  std::uint64_t bytes = 0;
-  std::uint64_t serial = 0;  // counts the sender's messages to this receiver, eager ones too
-};
-
-// The messages between this rank and one other, in one direction.
-struct MessageFlow {
-  std::uint64_t count = 0;
-  // The latest rtr frame.
-  RequestToSend cleared;
-  std::uint64_t cleared_label = 0;
+  // A message without a head has a body even if it is empty.
+  [[nodiscard]] bool has_body() const { return head < bytes || head == 0; }
 };
 
 // One send or receive. It is complete when both counts of its Transfers are zero.
@@ -47,8 +42,8 @@ struct Envelope : Chained<Envelope> {
   Buffer data;
   int rank;  // negative for any source, until it is matched
   std::int64_t tag;
-  bool on_device = false;    // `data` is the heading of a CUDA message; both sides must agree
-  RequestToSend offer{};     // a send's own, or the one that a receive has cleared
+  bool on_device = false;  // `data` is the heading of a CUDA message; both sides must agree
+  RequestToSend offer{};
   std::uint64_t serial = 0;  // a receive's place in posting order while it is unmatched, or zero
   std::optional<Contents> mismatch;  // what a receive was sent, if it was not what it expected
 };
@@ -58,9 +53,9 @@ struct Envelope : Chained<Envelope> {
 // receiver has answered with a cts frame. Matching takes constant time, however many messages and
 // receives are waiting.
 //
-// A large receive that is posted first spares its send that round trip. Its rtr frame says that if
-// the source's next message is an offer of that tag and size, the offer counts as answered. Both
-// ends apply that rule to the same message, whether the rtr or the rts comes first.
+// A large message's head is sent with its offer, which hides that round trip. The send still ends
+// only after the answer. Only one unanswered offer to each rank has a head. That bounds what a
+// receiver stores, and keeps the heads in the order in which their receives are posted.
 class Matcher {
  public:
   explicit Matcher(GroupChannels& channels) : channels_(channels) {}
@@ -85,7 +80,6 @@ class Matcher {
     int source = 0;
     std::uint64_t label = 0;
     std::optional<RequestToSend> offer;
-    bool is_cleared = false;  // by an rtr frame
   };
   // An arrival that no receive has taken. It is listed under its source, and under any source.
   struct Unmatched : Chained<Unmatched> {
@@ -100,8 +94,9 @@ class Matcher {
   };
 
   void match(Envelope& envelope, const Arrival& arrival, ConstBytes payload);
-  void announce(Envelope& receive);
-  void take_announcement(const Frame& frame, const RequestToSend& cleared);
+  void make_offer(Envelope& send);
+  void accept_offer(Envelope& receive, const RequestToSend& offer);
+  void stream(Envelope& send, Lane lane, ConstBytes part);
   void start_bulk(int destination, std::uint64_t serial);
   void keep(const Arrival& arrival, BlockRef block_ref);
   void enlist(KeyedChains<Envelope>& list, const Key& key, Envelope& envelope);
@@ -114,6 +109,7 @@ class Matcher {
   KeyedChains<Unmatched::Entry> unmatched_;  // by source and tag
   std::deque<Unmatched> storage_;
   Chain<Unmatched> spare_;  // the unused elements of `storage_`
+  std::uint64_t offers_made_ = 0;
   std::uint64_t receives_posted_ = 0;
 };
 

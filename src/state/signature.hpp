@@ -29,7 +29,7 @@ enum class Kind : std::uint8_t {
   callback,  // users' code that has a place in a sequence
 };
 constexpr Kind last_of(Kind /*tag*/) { return Kind::callback; }
-constexpr Lane last_of(Lane /*tag*/) { return Lane::bulk; }
+constexpr Lane last_of(Lane /*tag*/) { return Lane::heads; }
 
 // A group has a sequence of collectives on each of the first two lanes.
 inline constexpr std::size_t kSequences = 2;

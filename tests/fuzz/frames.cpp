@@ -52,7 +52,7 @@ void add_frame(std::string& bytes, tcp::Number number, Lane lane, FrameKind kind
 
 std::string sample_frames() {
   const std::string data(kLength, 'x');
-  const RequestToSend offer{kLength, 1};
+  const RequestToSend offer{kLength, 1, 0};
   const auto dtype = static_cast<std::uint64_t>(DType::byte);
   std::string bytes = "\3";
   add_frame(bytes, 1, Lane::cpu, FrameKind::data, kLabel, data);
