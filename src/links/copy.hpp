@@ -19,6 +19,16 @@ inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   }
 }
 
+// Starts to fetch a cache line for writing. For x86-64, compilers emit that instruction only when
+// told that the processor has it, though those that lack it ignore it.
+inline void prefetch_for_writing(const std::byte* line) {
+#ifdef __x86_64__
+  asm volatile("prefetchw (%0)" : : "r"(line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 // Returns true if an output of this size will have left the cache before anyone reads it.
 bool outgrows_cache(std::size_t bytes);
 

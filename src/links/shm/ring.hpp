@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
+#include "links/copy.hpp"
 #include "links/segment.hpp"
 
 namespace sennit {
@@ -82,12 +84,23 @@ class RingWriter {
     // Pairs with RingReader::peek().
     memory_.stamp(position_).store(stamp, std::memory_order_release);
     position_ = next;
+    cells_to_claim_ = cells;
+  }
+
+  // Takes the next record's cells back from the reader's cache, supposing that it will be as long
+  // as the last. The first cell is left, since the reader polls it.
+  void claim_next() {
+    const std::uint32_t cells = std::exchange(cells_to_claim_, 0);
+    for (std::size_t cell = 1; cell < cells; ++cell) {
+      prefetch_for_writing(record() + cell * RingMemory::kCellSize);
+    }
   }
 
  private:
   RingMemory& memory_;
   std::uint32_t position_ = 0;
   std::uint32_t read_position_ = 0;  // the reader's position, as last loaded
+  std::uint32_t cells_to_claim_ = 0;
   // A private copy of each cell's first word, since reading the cells themselves would miss the
   // cache.
   std::array<std::uint32_t, RingMemory::kCells + RingMemory::kLongestRecord> first_words_{};

@@ -26,6 +26,10 @@ constexpr std::size_t kReturnsPerRecord = 4;
 // writer's ring is full, so the reader is sure to reach a check.
 constexpr std::uint32_t kCellsPerAnnouncement = 64;
 
+// Prefetching a record while its frame is matched saves a tenth of a short call on a Zen 5. Longer
+// records are read sooner without.
+constexpr std::uint32_t kMostCellsPrefetched = 4;
+
 constexpr std::size_t kMostSlabs = 1 << 20;
 // A borrowed block's `place` is its loan's number, or this value once it has been sent back.
 constexpr std::uint64_t kAlreadyReturned = std::uint64_t{1} << 32;
@@ -256,6 +260,11 @@ const Link::Front* ShmLink::peek() {
     return open_loan(record);
   }
   front_cells_ = RingMemory::cells_for(kBodyAt + front_.frame.length);
+  if (front_cells_ <= kMostCellsPrefetched) {
+    for (std::size_t cell = 1; cell < front_cells_; ++cell) {
+      __builtin_prefetch(record + cell * RingMemory::kCellSize);
+    }
+  }
   return &front_;
 }
 
@@ -289,6 +298,8 @@ const Link::Front* ShmLink::open_loan(const std::byte* record) try {
 
 Frame ShmLink::pop() {
   if (front_block_) front_block_ = {};
+  // Any sooner, this would hold up the read. On a Zen 5 it saves up to 40% of a call of 1 KiB.
+  writer_.claim_next();
   const std::uint32_t cells = std::exchange(front_cells_, 0);
   if (reader_.pop(cells) % kCellsPerAnnouncement < cells) {
     to_announce_ |= RingMemory::kForRoom;
