@@ -88,6 +88,59 @@ TEST_P(SendRecv, MatchesByTagAndKeepsOrderWithinOne) {
   });
 }
 
+TEST_P(SendRecv, LongMessagesAreTakenInAnyOrderThoughOneHasSentItsHead) {
+  const std::array<std::size_t, 4> counts{kEagerLimit / 4 + 1, kLongestHead / 4,
+                                          kLongestHead / 4 + 1, kLongestHead};
+  run(2, [&](Group& group) {
+    std::array<std::size_t, 4> order{0, 1, 2, 3};
+    int round = 0;
+    do {
+      std::array<std::vector<int>, 4> messages;
+      std::vector<Work> works;
+      for (std::size_t tag = 0; tag < 4 && group.rank() == 0; ++tag) {
+        messages[tag] = numbers(counts[order[tag]], round + static_cast<int>(tag));
+        works.push_back(group.send(std::span(messages[tag]), 1, std::int64_t(tag), kPosted));
+      }
+      if (round % 2 == 0) group.barrier();
+      for (const std::size_t tag : order) {
+        if (group.rank() == 0) break;
+        std::vector<int> got(counts[order[tag]]);
+        group.recv(std::span(got), 0, std::int64_t(tag));
+        EXPECT_TRUE(got == numbers(got.size(), round + static_cast<int>(tag))) << round;
+      }
+      for (Work& work : works) work.wait();
+      ++round;
+    } while (std::ranges::next_permutation(order).found);
+  });
+}
+
+TEST_P(SendRecv, ASendThatFitsItsHeadStillWaitsForItsReceive) {
+  run(2, [](Group& group) {
+    std::vector<int> values = numbers(kLongestHead / 8, group.rank());
+    Work work;
+    if (group.rank() == 0) work = group.send(std::span(values), 1, 0, kPosted);
+    if (group.rank() == 0) {
+      EXPECT_THROW(work.wait(50ms), Error);
+    }
+    group.barrier();
+    if (group.rank() == 1) group.recv(std::span(values), 0);
+    work.wait();
+    EXPECT_TRUE(values == numbers(values.size(), 0));
+  });
+}
+
+TEST_P(SendRecv, AReceiveThatWasPostedBeforeOtherCallsEndsWithNobodyWaiting) {
+  run(2, [](Group& group) {
+    std::vector<int> values = numbers(1 << 20, group.rank());
+    Work work;
+    if (group.rank() == 1) work = group.recv(std::span(values), 0, 0, kPosted);
+    for (int call = 0; call < 2000; ++call) group.barrier();
+    if (group.rank() == 0) group.send(std::span(values), 1);
+    while (!work.done()) std::this_thread::sleep_for(1ms);
+    EXPECT_TRUE(values == numbers(values.size(), 0));
+  });
+}
+
 TEST_P(SendRecv, ShortSendsNeedNoReceiveAndMoreThanTheCreditStillArrive) {
   run(2, [](Group& group) {
     const int other = 1 - group.rank();

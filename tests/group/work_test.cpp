@@ -20,6 +20,17 @@ int sum_of(Group& group, int value) {
   return value;
 }
 
+TEST(Work, ALongCallFinishesByItselfAfterOthersThatWereWaitedForAtOnce) {
+  Job{{0, 0}}.run([](Group& group) {
+    std::vector<float> values(1 << 17, 1);
+    for (int call = 0; call < 10; ++call)
+      group.all_reduce(std::span(values), Op::sum, kAsync).wait();
+    const Work work = group.all_reduce(std::span(values), Op::sum, kAsync);
+    while (!work.done()) std::this_thread::sleep_for(1ms);
+    EXPECT_EQ(std::ranges::count(values, 2048), std::ssize(values));
+  });
+}
+
 TEST(Work, CallsFinishWithNobodyWaiting) {
   Job{{0, 0, 1}}.run([](Group& group) {
     std::vector<float> values(1 << 20, 1);
