@@ -166,6 +166,23 @@ double median(Samples values) {
   return values[kPairs / 2];
 }
 
+// Throws unless all contenders leave the same values in the buffers, from the same distinct inputs.
+void check_results(const sennit::Group& group, const Operation& operation, const Call& bare,
+                   Floats in, Floats out) {
+  const auto result_of = [&](const Call& call) {
+    for (std::size_t i = 0; i < in.size(); ++i) in[i] = float(int(i % 1021) * 8 + group.rank());
+    std::ranges::fill(out, 0);
+    call(0);
+    const bool has_output = group.rank() == 0 || !operation.only_root_reads;
+    return has_output ? std::vector(operation.output.begin(), operation.output.end())
+                      : std::vector<float>();
+  };
+  const std::vector<float> expected = result_of(operation.mpi);
+  if (result_of(operation.sennit) != expected || (bare && result_of(bare) != expected)) {
+    throw std::runtime_error("the results of " + std::string(operation.name) + " differ");
+  }
+}
+
 // Prints one line: the operation, its bytes, Sennit's microseconds, and its speed-up over MPI and,
 // if there is any, over the bare code.
 void compare(const sennit::Group& group, const Operation& operation, const Call& bare, int bytes) {
@@ -182,7 +199,9 @@ void compare(const sennit::Group& group, const Operation& operation, const Call&
     one.batch = group.size() * (1 + static_cast<int>(rounds));
   }
   for (std::size_t pair = 0; pair < kPairs; ++pair) {
-    for (Contender& one : contenders) {
+    // The order alternates, since a library's threads can stay busy for a while after its batch.
+    for (std::size_t turn = 0; turn < contenders.size(); ++turn) {
+      Contender& one = contenders[pair % 2 == 0 ? turn : contenders.size() - 1 - turn];
       one.seconds[pair] = time_batch(group, operation, one.call, one.batch);
     }
   }
@@ -218,9 +237,10 @@ int main(int count, char** arguments) try {
     std::vector<float> out(in.size());
     for (Operation& operation : operations(group, in, out)) {
       if (!chosen.empty() && std::ranges::count(chosen, operation.name) == 0) continue;
+      const Call bare = link ? bare_call(*link, rank, operation.name, in, out) : Call();
+      check_results(group, operation, bare, in, out);
       if (words[1] == "still") operation.input = operation.output = {};
-      compare(group, operation, link ? bare_call(*link, rank, operation.name, in, out) : Call(),
-              bytes);
+      compare(group, operation, bare, bytes);
     }
   }
   group.close();

@@ -1,5 +1,5 @@
 // Moves bytes between two processes with no library, no matching and no checks. It shows what a
-// transfer costs on the machine at hand.
+// plain transfer costs on the machine at hand, which is not the least that it can cost.
 #pragma once
 
 #include <arpa/inet.h>

@@ -45,12 +45,16 @@ def time_batch(call: Call, calls: int) -> float:
 
 
 def time_by_turns(contenders: list[Contender], seconds: float = 0.01) -> list[list[float]]:
-    """Nine samples of each contender's microseconds per call, from batches of about `seconds`."""
+    """Nine samples of each contender's microseconds per call, from batches of `seconds` or so."""
     batches = []
     for call, setting in contenders:
         with setting():
             time_batch(call, 2)
-            batches.append(2 + int(seconds / time_batch(call, 4)))
+            # A few calls say little on a busy machine, so the batch grows until it lasts.
+            batch = 2
+            while time_batch(call, batch) * batch < seconds:
+                batch *= 2
+            batches.append(batch)
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(9):
         for (call, setting), batch, times in zip(contenders, batches, samples, strict=True):

@@ -91,6 +91,12 @@ void bind_callbacks(py::module_& module) {
            [](const Anchor& anchor) {
              return std::ranges::any_of(anchor.positions, detail::waits_for_caller);
            })
+      .def("before_attach",
+           [](const Anchor& anchor) {
+             const WithoutGil released;
+             for (const detail::Position& position : anchor.positions)
+               detail::complete_on_helper(position);
+           })
       .def("before_wait", [](const Anchor& anchor) {
         for (const detail::Position& position : anchor.positions) detail::make_way_for(position);
         const WithoutGil released;

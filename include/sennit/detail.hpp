@@ -70,6 +70,8 @@ SENNIT_API void make_way_for(const Position& position);
 // Call this next. It drives the links for a while, and if the awaited call ends meanwhile, runs its
 // completion hook on this thread. That saves two hand-offs between threads.
 SENNIT_API void help_to_complete(const Position& position);
+// Stops that for a hook that may run users' code, which a waiter could have to outlive or unblock.
+SENNIT_API void complete_on_helper(const Position& position);
 // Returns true if `position` is this thread's own callback, or one that waits for that.
 SENNIT_API bool waits_for_caller(const Position& position);
 

@@ -101,16 +101,28 @@ void make_way_for(const Position& position) {
   Place::make_way_for(*member, lane, position.serial);
 }
 
+namespace {
+
+// Returns null unless a waiter could complete a future at `position`.
+std::shared_ptr<Member> member_for_completion(const Position& position) {
+  std::shared_ptr<Member> member = position.member.lock();
+  const bool is_cpu = static_cast<Lane>(position.lane) == Lane::cpu;
+  return member && is_cpu && !member->process().is_inherited() ? member : nullptr;
+}
+
+}  // namespace
+
+void complete_on_helper(const Position& position) {
+  const std::shared_ptr<Member> member = member_for_completion(position);
+  if (member) Place::keep_on_helper(*member, position.serial);
+}
+
 void help_to_complete(const Position& position) {
   // After this long, a hand-off between threads costs next to nothing.
   constexpr Duration kLongestHelp = 20ms;
-  const std::shared_ptr<Member> member = position.member.lock();
-  const bool is_nested = Place::current() != nullptr || Attachment::current() != nullptr;
-  if (!member || static_cast<Lane>(position.lane) != Lane::cpu || is_nested ||
-      member->process().is_inherited()) {
-    return;
-  }
-  Place::complete_here(*member, Lane::cpu, position.serial, kLongestHelp);
+  if (Place::current() != nullptr || Attachment::current() != nullptr) return;
+  const std::shared_ptr<Member> member = member_for_completion(position);
+  if (member) Place::complete_here(*member, position.serial, kLongestHelp);
 }
 
 bool waits_for_caller(const Position& position) {

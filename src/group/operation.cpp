@@ -90,6 +90,10 @@ bool Operation::drive(Duration limit, bool spin) {
 
 bool Operation::await_with_hooks(Duration limit) {
   const WaitHooks& hooks = member.hooks();
+  // A signal handler's collective would start inside this thread's place, beside the running one.
+  const Place* place = Place::current();
+  const bool is_interruptible =
+      hooks.check_interrupt != nullptr && (place == nullptr || !place->runs_on_waiter);
   const Instant deadline = Clock::now() + limit;
   for (bool first = true;; first = false) {
     // A hook may have to wait for the GIL. Meanwhile the progress thread drives the links.
@@ -99,7 +103,7 @@ bool Operation::await_with_hooks(Duration limit) {
     try {
       const Unlocked unlocked(member.engine().lock());
       if (first && hooks.call_site != nullptr) found_site = hooks.call_site();
-      if (hooks.check_interrupt != nullptr) hooks.check_interrupt();
+      if (is_interruptible) hooks.check_interrupt();
     } catch (...) {
       interrupt();
       throw;

@@ -149,16 +149,24 @@ void Place::launch_callbacks() {
   if (Place* next = member.sequencer(lane).take_next_callback()) next->launch();
 }
 
-void Place::complete_here(Member& member, Lane lane, std::uint64_t serial, Duration limit) {
+void Place::keep_on_helper(Member& member, std::uint64_t serial) {
+  const Engine::Guard guard(member.engine());
+  if (Place* place = member.sequencer(Lane::cpu).find_completion(serial))
+    place->needs_helper_ = true;
+}
+
+void Place::complete_here(Member& member, std::uint64_t serial, Duration limit) {
   Place* place = nullptr;
   {
     const Engine::Guard guard(member.engine());
-    place = member.sequencer(lane).find_completion(serial);
+    place = member.sequencer(Lane::cpu).find_completion(serial);
     if (place == nullptr || place->is_launched || std::exchange(place->is_claimed_, true)) return;
     const bool is_due = member.engine().drive(place->is_due_, limit);
     place->is_claimed_ = false;
     if (!is_due) return member.engine().wake_progress_thread();
-    place->is_launched = true;
+    // Converting an error runs the binding's own code, in which a signal handler could start.
+    if (place->needs_helper_ || place->outcome_) return place->launch();
+    place->is_launched = place->runs_on_waiter = true;
   }
   place->run();
 }

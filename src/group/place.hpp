@@ -42,9 +42,10 @@ class Place final : public Operation, public Chained<Place> {
   static Place* current();
   static Place* current_in(const Member& member, Lane lane);
 
-  // If a completion that waits for operation `serial` has not started, drives the links for up to
-  // `limit` until it is due, and then runs its code on this thread.
-  static void complete_here(Member& member, Lane lane, std::uint64_t serial, Duration limit);
+  // If a completion that waits for CPU collective `serial` has not started, drives the links for up
+  // to `limit` until it is due. Then runs its code on this thread, unless keep_on_helper() forbids.
+  static void complete_here(Member& member, std::uint64_t serial, Duration limit);
+  static void keep_on_helper(Member& member, std::uint64_t serial);
 
   // The rest needs the lock.
   // Call this before waiting for operation `serial`. If that is queued behind this thread's own
@@ -63,6 +64,7 @@ class Place final : public Operation, public Chained<Place> {
   const Use use;
   bool is_ready = false;
   bool is_launched = false;
+  bool runs_on_waiter = false;
   std::vector<std::uint64_t> awaited;  // the serials that the code waits for
 
  private:
@@ -76,6 +78,7 @@ class Place final : public Operation, public Chained<Place> {
 
   std::vector<Code> code_;
   std::exception_ptr outcome_;
+  bool needs_helper_ = false;
   bool is_dormant_ = false;  // counted as such by the engine
   bool is_claimed_ = false;  // by a thread in complete_here()
   // These two are atomic only because Engine::drive() needs that.

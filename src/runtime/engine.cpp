@@ -51,6 +51,14 @@ constexpr int kStepsToCatchUp = 1024;
 // message.
 constexpr std::size_t kMostSourcesRead = 16;
 
+// Yields the core, and returns for how long. Where ranks outnumber cores, yields are expected to
+// take long, and count as zero.
+Duration timed_yield(bool is_crowded) {
+  const Instant began = is_crowded ? Instant() : Clock::now();
+  sched_yield();
+  return is_crowded ? 0s : Clock::now() - began;
+}
+
 }  // namespace
 
 Engine::Engine()
@@ -270,11 +278,7 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
     spinning = !is_oversubscribed() && now - idle_since < kSpinTime;
     if (busy || spinning) continue;
     if (now - idle_since < kAwakeTime && now >= contested_until_) {
-      {
-        const Unlocked unlocked(lock_);
-        sched_yield();
-      }
-      note_yield(now);
+      yield();
     } else {
       sleep(Driver::waiter, deadline - now);
     }
@@ -295,20 +299,24 @@ bool Engine::stand_by(const std::atomic<bool>& done, Duration limit) {
   return true;
 }
 
-void Engine::yield_holding_lock() {
-  flush();
-  const Instant began = oversubscribed_ ? Instant() : Clock::now();
-  sched_yield();
-  note_yield(began);
+void Engine::yield() {
+  const bool is_crowded = oversubscribed_;
+  Duration time{};
+  {
+    const Unlocked unlocked(lock_);
+    time = timed_yield(is_crowded);
+  }
+  note_yield(time);
 }
 
-// Where ranks outnumber cores, yields are expected to take long, and are not timed.
-void Engine::note_yield(Instant began) {
-  if (oversubscribed_) return;
-  const Instant now = Clock::now();
-  const Duration time = now - began;
+void Engine::yield_holding_lock() {
+  flush();
+  note_yield(timed_yield(oversubscribed_));
+}
+
+void Engine::note_yield(Duration time) {
   core_is_shared_ = time > kEmptyYieldTime && time < kLongestRankYieldTime;
-  if (time >= kTimeSlice) contested_until_ = now + kContestedTime;
+  if (time >= kTimeSlice) contested_until_ = Clock::now() + kContestedTime;
 }
 
 void Engine::wait_for_driver(const std::atomic<bool>& done, Instant deadline) {
@@ -360,10 +368,9 @@ void Engine::dispatch(std::span<const epoll_event> events, bool is_driver) {
 void Engine::catch_up() {
   check_descriptors();
   activate_unsignalled();
-  // Takes one step only if calls are pending: they have a driver, or soon will, and may have any
-  // amount of work to do.
-  const int steps = pending_calls_ > 0 ? 1 : kStepsToCatchUp;
-  for (int i = 0; i < steps && step(); ++i) {
+  // Stops once a call is under way: that has a driver, or soon will, and may have any amount of
+  // work to do.
+  for (int i = 0; i < kStepsToCatchUp && step() && pending_calls_ <= dormant_calls_; ++i) {
   }
 }
 

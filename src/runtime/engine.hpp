@@ -235,7 +235,8 @@ class Engine {
   void dispatch(std::span<const epoll_event> events, bool is_driver);
   [[nodiscard]] bool has_only_dormant_calls() const;
   [[gnu::noinline]] void relieve_background();
-  void note_yield(Instant began);
+  void yield();
+  void note_yield(Duration time);
   void serve_in_background();
   bool drive_in_background();
   void idle_wait(int& idle_checks);

@@ -141,6 +141,21 @@ TEST_P(SendRecv, AReceiveThatWasPostedBeforeOtherCallsEndsWithNobodyWaiting) {
   });
 }
 
+TEST_P(SendRecv, ARankThatIsBusyWithOtherCallsTakesAStreamOfMessages) {
+  run(2, [](Group& group) {
+    int value = 0;
+    if (group.rank() == 0) {
+      for (value = 0; value < 5000; ++value) group.send(std::span(&value, 1), 1, 0);
+      group.send(std::span(&value, 1), 1, 1);
+    }
+    Group alone = group.subgroup(std::array{group.rank()}, {.name = concat("alone", group.rank())});
+    if (group.rank() == 0) return;
+    const Work last = group.recv(std::span(&value, 1), 0, 1, kPosted);
+    while (!last.done()) alone.barrier();
+    EXPECT_EQ(value, 5000);
+  });
+}
+
 TEST_P(SendRecv, ShortSendsNeedNoReceiveAndMoreThanTheCreditStillArrive) {
   run(2, [](Group& group) {
     const int other = 1 - group.rank();

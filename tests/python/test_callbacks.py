@@ -289,3 +289,27 @@ def test_callbacks_that_raise_and_skip_nothing_do_no_harm():
         return []
 
     skewed(attach, 3)
+
+
+def test_a_thread_that_waits_for_futures_is_not_held_by_their_callback():
+    def body(rank):
+        other = dist.new_group()
+        for _ in range(20):
+            has_waited, has_attached = threading.Event(), torch.zeros(1)
+            if rank == 1:  # so that rank 0's calls are pending when it attaches
+                dist.recv(has_attached, 0)
+            futures = [
+                dist.all_reduce(torch.ones(1), group=group, async_op=True).get_future()
+                for group in (None, other)
+            ]
+            if rank == 0:
+                released = torch.futures.collect_all(futures).then(
+                    lambda _, e=has_waited: e.wait(5)
+                )
+                dist.send(has_attached, 1)
+            for future in futures:
+                future.wait()
+            has_waited.set()
+            assert rank == 1 or released.wait()
+
+    run(2, body)

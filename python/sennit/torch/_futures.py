@@ -84,7 +84,8 @@ def _make_way_and_wait(original: Callable[[object], object], future: object) -> 
 def _attach(original: Callable[[Any, _Callback], Any], future: Any, callback: _Callback) -> object:
     if not callable(callback):
         return original(future, callback)  # which refuses it
-    anchor = _anchors.get(future)
+    if (anchor := _anchors.get(future)) is not None:
+        anchor.before_attach()
     # A callback that attaches another to its own result can neither wait for that nor order it.
     if anchor is None or (not future.done() and anchor.waits_for_caller()):
         anchor = _adapter().Anchor()

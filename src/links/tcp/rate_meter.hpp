@@ -21,9 +21,12 @@ class RateMeter {
   // Records that `acknowledged` bytes have arrived by `now`, and whether more are under way.
   void update(std::uint64_t acknowledged, bool is_busy, Instant now) {
     if (std::exchange(is_busy_, is_busy)) {
-      bytes_ += acknowledged - std::min(acknowledged, acknowledged_);
+      const std::uint64_t arrived = acknowledged - std::min(acknowledged, acknowledged_);
+      bytes_ += arrived;
       time_ += now - updated_;
+      recent_ = {recent_.bytes + arrived, recent_.time + (now - updated_)};
     }
+    if (!is_busy || bytes_ >= kSampleBytes) recent_ = {};
     acknowledged_ = std::max(acknowledged, acknowledged_);
     updated_ = now;
     if (bytes_ < kSampleBytes) return;
@@ -39,16 +42,18 @@ class RateMeter {
   // Records that bytes are under way from the last update() on.
   void start() { is_busy_ = true; }
 
-  // Returns the rate of the sample being taken, if that has lasted `at_least`.
+  // Returns the rate since the last sample or pause, if that was `at_least` ago.
   [[nodiscard]] std::optional<double> rate_so_far(Duration at_least) const {
-    if (time_ < at_least) return std::nullopt;
-    return static_cast<double>(bytes_ + 1) / std::chrono::duration<double>(time_).count();
+    if (recent_.time < at_least) return std::nullopt;
+    return static_cast<double>(recent_.bytes + 1) /
+           std::chrono::duration<double>(recent_.time).count();
   }
   // Forgets all samples, for a path that has become slower than they say.
   void fall_to(double rate) {
     samples_ = {rate};
     count_ = 1;
     rate_ = rate;
+    recent_ = {};
   }
 
   [[nodiscard]] bool is_busy() const { return is_busy_; }
@@ -56,11 +61,17 @@ class RateMeter {
   [[nodiscard]] double rate() const { return rate_; }
 
  private:
+  struct Stretch {
+    std::uint64_t bytes;
+    Duration time;
+  };
+
   std::array<double, 8> samples_{};
   std::size_t count_ = 0;
   double rate_ = 0;
   std::uint64_t bytes_ = 0;  // of the sample being taken
   Duration time_{};
+  Stretch recent_{};
   std::uint64_t acknowledged_ = 0;
   Instant updated_{};
   bool is_busy_ = false;

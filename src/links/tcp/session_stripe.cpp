@@ -93,11 +93,15 @@ void Session::rescue_late_frames() {
       continue;
     }
     // Its backlog stays, so that must hold no caller's memory.
+    bool has_frames = false;
     for (std::size_t index = 0; index < kept_.size(); ++index) {
-      if (kept_[index].carrier == &late) release(index);
+      if (kept_[index].carrier != &late) continue;
+      has_frames = true;
+      release(index);
     }
     late.meter.fall_to(*rate);
     if (primary_ == &late) primary_ = idle;
+    if (!has_frames) continue;
     take_frames_off(late, 0);
     owner_.on_output(true);
   }
