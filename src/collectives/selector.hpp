@@ -2,8 +2,7 @@
 //
 // A choice depends only on the call's signature and the group's placement, so all ranks make the
 // same one. Changing any choice changes the protocol's version. Unless a comment says otherwise,
-// the thresholds were measured with `sennit bench`, on the Zen 4 that docs/performance.md
-// describes.
+// the thresholds were measured with `sennit bench`, on two cores of a Zen 4.
 #pragma once
 
 #include <algorithm>

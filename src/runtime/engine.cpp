@@ -225,8 +225,8 @@ void Engine::find_driver() {
   if (background_asleep_) ring(doorbell());
   if (driver_ == Driver::background) return;
   if (!wake_is_urgent_ && needs_driver_.load(std::memory_order_relaxed)) return;  // already asked
-  // The timed checks that follow a post would take the cores of a crowded machine.
-  if (!oversubscribed_) recently_posted_.store(true, std::memory_order_relaxed);
+  // Many timed checks after each post would take the cores of a crowded machine.
+  idle_checks_due_.store(oversubscribed_ ? 1 : kIdleChecksBeforeParking, std::memory_order_relaxed);
   // Sequentially consistent with idle_wait(): either the progress thread sees `needs_driver_`, or
   // this thread sees its `idle_state_`.
   needs_driver_ = true;
@@ -387,9 +387,9 @@ void Engine::relieve_background() {
 }
 
 void Engine::serve_in_background() {
-  for (int idle_checks = kIdleChecksBeforeParking; !stopping_;) {
+  for (int checks_left = 0; !stopping_;) {
     if (!needs_driver_.load(std::memory_order_relaxed)) {
-      idle_wait(idle_checks);
+      idle_wait(checks_left);
     } else if (!drive_in_background()) {
       futex_wait(idle_state_, kTimedSleep, kDormantCheckInterval);
       idle_state_ = kAwake;
@@ -425,10 +425,9 @@ bool Engine::drive_in_background() {
   return true;
 }
 
-void Engine::idle_wait(int& idle_checks) {
-  if (recently_posted_.exchange(false, std::memory_order_relaxed)) idle_checks = 0;
-  const IdleState idle_state = idle_checks < kIdleChecksBeforeParking ? kTimedSleep : kParked;
-  if (idle_state == kTimedSleep) ++idle_checks;
+void Engine::idle_wait(int& checks_left) {
+  checks_left = std::max(checks_left - 1, idle_checks_due_.exchange(0, std::memory_order_relaxed));
+  const IdleState idle_state = checks_left > 0 ? kTimedSleep : kParked;
   // Sequentially consistent with find_driver() and stop(), so that no wake-up is lost.
   idle_state_ = idle_state;
   if (!needs_driver_ && !stopping_)

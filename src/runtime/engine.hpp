@@ -239,7 +239,7 @@ class Engine {
   void note_yield(Duration time);
   void serve_in_background();
   bool drive_in_background();
-  void idle_wait(int& idle_checks);
+  void idle_wait(int& checks_left);
 
   TicketLock lock_;
   Driver driver_ = Driver::none;
@@ -272,7 +272,7 @@ class Engine {
   // The progress thread reads these without the lock. The stores to `needs_driver_` in
   // find_driver() and to `stopping_` in stop() pair with the loads in idle_wait().
   alignas(64) std::atomic<bool> needs_driver_ = false;
-  std::atomic<bool> recently_posted_ = false;
+  std::atomic<int> idle_checks_due_ = 0;  // set by each post
   std::atomic<bool> stopping_ = false;
   std::atomic<std::uint32_t> idle_state_ = kAwake;
   std::thread background_;
