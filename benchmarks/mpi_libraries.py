@@ -36,7 +36,9 @@ def launchers(link: str, ranks: int) -> dict[str, Launcher]:
     """Each library that can use `link`, as it runs best."""
 
     def open_mpi(arguments: str, **settings: str) -> Launcher:
-        return Launcher("openmpi", "mpirun", f"--allow-run-as-root --mca osc sm {arguments}", settings)
+        return Launcher(
+            "openmpi", "mpirun", f"--allow-run-as-root --mca osc sm {arguments}", settings
+        )
 
     def mpich(**settings: str) -> Launcher:
         return Launcher("mpich", "mpiexec", "-hosts 127.0.0.1 -bind-to core", settings)

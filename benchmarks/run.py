@@ -11,7 +11,14 @@ import results
 
 HERE = Path(__file__).resolve().parent
 OFFLINE = str(HERE.parent / "scripts/offline")
-TORCH_OPERATIONS = ["all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "ping_pong"]
+TORCH_OPERATIONS = [
+    "all_reduce",
+    "broadcast",
+    "all_gather",
+    "reduce_scatter",
+    "all_to_all",
+    "ping_pong",
+]
 OPERATIONS = {"mpi": [*TORCH_OPERATIONS, "reduce", "gather", "shift"], "gloo": TORCH_OPERATIONS}
 BENCHMARKS = {
     "mpi": "operations and sizes from C++, against the best MPI library and bare code",

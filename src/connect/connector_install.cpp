@@ -82,7 +82,7 @@ std::optional<Terms> Connector::decide(const Handshake& handshake, Instant began
   const bool is_wanted = key.second == Purpose::path
                              ? known != nullptr && known->id == handshake.terms.session &&
                                    has_room_for_path(*known, handshake)
-                             : !exists(key) && !(known != nullptr && handshake.own_ring);
+                             : !exists(key) && (known == nullptr || !handshake.own_ring);
   if (!is_wanted) return std::nullopt;
   return known != nullptr ? terms_for(key) : Terms{random_word()};
 }

@@ -214,8 +214,9 @@ bool Healer::has_answered_at(const ProcessInfo& peer, const Ip& remote) const {
 
 Duration Healer::time_broken(Key key) const {
   const auto entry = entries_.find(key);
-  const bool is_broken = entry != entries_.end() && entry->second.broken_since;
-  return is_broken ? Clock::now() - *entry->second.broken_since : 0s;
+  if (entry == entries_.end()) return 0s;
+  const std::optional<Instant>& since = entry->second.broken_since;
+  return since ? Clock::now() - *since : 0s;
 }
 
 Duration Healer::silence(Key key) const {

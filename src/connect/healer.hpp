@@ -95,7 +95,7 @@ class Healer {
   void report_changes(Key key, Entry& entry, const tcp::Session& session);
   void probe_host(Entry& entry, ProcessId id);
   void add_path(Key key, Entry& entry, tcp::Session& session);
-  [[nodiscard]] bool wants(const Entry& entry, const tcp::Session& session,
+  [[nodiscard]] bool wants(const ProcessInfo& peer, const tcp::Session& session,
                            const Route& route) const;
   bool may_warn_of(const Ip& own, tcp::Fault::Kind kind);
 

@@ -114,12 +114,12 @@ void Healer::report_changes(Key key, Entry& entry, const tcp::Session& session) 
 }
 
 // Returns true if the link should have another connection on `route`.
-bool Healer::wants(const Entry& entry, const tcp::Session& session, const Route& route) const {
+bool Healer::wants(const ProcessInfo& peer, const tcp::Session& session, const Route& route) const {
   // Other interfaces than those that the user named serve only while none of those does.
   if (!route.obstacle.empty() || !route.from || !route.is_preferred()) return false;
   const std::size_t count = count_to(session, route.to.ip);
   if (count == 0 && session.has_used(route.to.ip)) return true;
-  const bool is_local = entry.peer->network == connector_.self().network;
+  const bool is_local = peer.network == connector_.self().network;
   if (is_local || !session.carries_bulk() || extra_connections_ >= kMostExtraConnections)
     return false;
   if (count > 0) return count < connections_for(std::min(route.to.megabits, route.from->megabits));
@@ -130,7 +130,7 @@ bool Healer::wants(const Entry& entry, const tcp::Session& session, const Route&
     });
   };
   return !is_in_use(connector_.self(), route.from->ip, &tcp::Path::own) ||
-         !is_in_use(*entry.peer, route.to.ip, &tcp::Path::remote);
+         !is_in_use(peer, route.to.ip, &tcp::Path::remote);
 }
 
 // Dials one path at a time, so that each is chosen in the light of those that exist.
@@ -169,7 +169,7 @@ void Healer::add_path(Key key, Entry& entry, tcp::Session& session) {
     // A dial that has succeeded holds up no further one on the same route.
     if (std::exchange(state.connections, count) < count) state.backoff.next = now;
     if (count > 0 && has_preferred && !route.is_preferred()) session.give_up(route.to.ip);
-    if (now < state.backoff.next || !wants(entry, session, route)) continue;
+    if (now < state.backoff.next || !wants(*entry.peer, session, route)) continue;
     state.backoff.note_try(kFirstPathPause,
                            was_used && count == 0 ? kLongestPauseIfUsed : kLongestPauseIfUnused);
     return connector_.dial_routes(*entry.peer, Purpose::path, {&route, 1});

@@ -45,9 +45,9 @@ void Work::then(std::function<void(std::exception_ptr)> callback) {
   if (operation_ == nullptr) return callback(nullptr);
   Operation& call = *operation_;
   // The callback may destroy this Work.
-  const std::shared_ptr<Member> owner = call.background->owner;
+  const std::shared_ptr<Member> owner = call.background.owner;
   Member& member = *owner;
-  const cuda::StreamEnd* end = call.background->stream_end.get();
+  const cuda::StreamEnd* end = call.background.stream_end.get();
   const bool runs_at_once = end != nullptr && !end->blocks_host;
   if (runs_at_once) {
     member.check_not_inherited();
@@ -90,7 +90,7 @@ void on_completion(Work& work, std::function<void(std::exception_ptr)> hook) {
 Position position_of(const Work& work) {
   const Operation* call = Operation::of(work);
   if (call == nullptr) return {};
-  return {call->background->owner, static_cast<int>(call->callback_lane()), call->serial};
+  return {call->background.owner, static_cast<int>(call->callback_lane()), call->serial};
 }
 
 void make_way_for(const Position& position) {

@@ -36,7 +36,7 @@ Work CudaOperation::make(Member& member, const Signature& signature, int device,
   {
     const Engine::Guard guard(member.engine());
     member.cuda.is_used.store(true, std::memory_order_relaxed);
-    if (call->background) return member.post(std::move(call));
+    if (call->is_async()) return member.post(std::move(call));
     call->waiting_thread = this_thread();
     member.submit(*call);
   }
@@ -48,7 +48,7 @@ Work CudaOperation::make(Member& member, const Signature& signature, int device,
 
 void CudaOperation::start() {
   member.cuda.state_of(member);
-  if (background) run_on_helper([this, owner = background->owner] { run_to_end(); });
+  if (is_async()) run_on_helper([this, owner = background.owner] { run_to_end(); });
   has_runner = true;
   end_step();
 }
@@ -189,7 +189,7 @@ void CudaOperation::await_step() {
 }
 
 void CudaOperation::check() {
-  if (!background && Clock::now() >= next_hook_) call_hooks();
+  if (!is_async() && Clock::now() >= next_hook_) call_hooks();
   // Pairs with stop(): the thread that failed the call is done with the step's buffers.
   if (is_over_.load(std::memory_order_acquire)) throw cuda::Cancelled();
 }

@@ -34,8 +34,7 @@ void Member::fail_unless_helped() try { process_->require_helper(); } catch (con
 bool Member::fail_receive(PendingCall& call, const Failure& cause) {
   const std::exception_ptr error = std::make_exception_ptr(cause.error());
   // A script that is enqueued cannot be withdrawn, and fails the group when the GPU reaches it.
-  const auto& background = operation_of(call).background;
-  if (background && background->stream_end) return false;
+  if (operation_of(call).background.stream_end) return false;
   if (!state.channels.matcher().withdraw(*call.envelope)) return false;
   finish(operation_of(call), error);
   return true;

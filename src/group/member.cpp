@@ -149,7 +149,7 @@ Work Member::post(std::unique_ptr<Operation> posted) {
     if (operation.is_nested) operation.await(kForever);
   } catch (...) {
     // The wait was interrupted. That has ended the call, unless its GPU has yet to stop.
-    operation.background->is_abandoned = true;
+    operation.background.is_abandoned = true;
     if (operation.stage == Operation::Stage::ended) operation.dispose();
     throw;
   }
@@ -243,9 +243,9 @@ void Member::finish(Operation& operation, std::exception_ptr error) {
   engine().unschedule(operation);
   engine().call_ended();
 
-  const bool is_abandoned = operation.background && operation.background->is_abandoned;
+  const bool is_abandoned = operation.background.is_abandoned;
   if (operation.has_callback) {
-    for (Place* follower : operation.background->followers) follower->set_ready(operation.error);
+    for (Place* follower : operation.background.followers) follower->set_ready(operation.error);
   }
   operation.done.store(true, std::memory_order_release);  // pairs with Operation::has_ended()
   if (is_abandoned) operation.dispose();

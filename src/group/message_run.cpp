@@ -155,7 +155,7 @@ void MessageRun::refuse_message(const std::optional<Envelope::Contents>& sent) {
 
 void MessageRun::start_runner() {
   script->gpu.transfers.add(
-      [this, owner = background->owner, state = member.cuda.state] { return pump(); });
+      [this, owner = background.owner, state = member.cuda.state] { return pump(); });
   has_runner = has_had_runner_ = true;
 }
 

@@ -41,7 +41,8 @@ Operation::Operation(Member& member, Lane lane, const Signature& signature,
   if (options.shape.size() > 1) record.shape = Shape(options.shape);
   if (options.timeout > 0ms) timeout = bounded(options.timeout);
   if (options.async) {
-    background = Background{member.shared_from_this(), options.keep_alive};
+    background.owner = member.shared_from_this();
+    background.keep_alive = options.keep_alive;
   }
 }
 
@@ -120,14 +121,14 @@ void Operation::interrupt() {
   if (stage == Stage::running) {
     const std::string call = describe(record, lane, member.state.roster.name);
     member.fail(member.state.blame_self(Cause::interrupted, concat("was interrupted in ", call)));
-  } else if (stage == Stage::queued && (!background || background->is_awaited)) {
+  } else if (stage == Stage::queued && (!is_async() || background.is_awaited)) {
     member.finish(*this);
   }
 }
 
 bool Operation::abandon() {
   const Engine::Guard guard(member.engine());
-  background->is_abandoned = true;
+  background.is_abandoned = true;
   return stage == Stage::ended;
 }
 

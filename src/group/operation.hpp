@@ -4,7 +4,6 @@
 #include <atomic>
 #include <exception>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,11 +26,11 @@ class Operation : public Job, public PendingCall, public Chained<Operation> {
 
   // What only an asynchronous call needs.
   struct Background {
-    std::shared_ptr<Member> owner;
+    std::shared_ptr<Member> owner;  // null for a blocking call
     std::shared_ptr<void> keep_alive;
-    std::vector<Place*> followers{};  // their code waits for the call's end
+    std::vector<Place*> followers;  // their code waits for the call's end
     // Set if the call is enqueued whole. Its callbacks then have no place in its sequence.
-    std::shared_ptr<const cuda::StreamEnd> stream_end{};
+    std::shared_ptr<const cuda::StreamEnd> stream_end;
     bool is_awaited = false;    // the operation stands for a blocking call
     bool is_abandoned = false;  // its Work has gone, so it destroys itself when it ends
   };
@@ -50,12 +49,13 @@ class Operation : public Job, public PendingCall, public Chained<Operation> {
   [[nodiscard]] virtual bool is_long() const { return false; }
   [[nodiscard]] virtual const Place* as_place() const { return nullptr; }
 
+  [[nodiscard]] bool is_async() const { return background.owner != nullptr; }
   // The acquire pairs with the release in Member::finish(). This needs no lock.
   [[nodiscard]] bool has_ended() const { return done.load(std::memory_order_acquire); }
 
   // Returns the lane in which an asynchronous call's callbacks are ordered.
   [[nodiscard]] Lane callback_lane() const {
-    return background->stream_end ? Lane::envelopes : lane;
+    return background.stream_end ? Lane::envelopes : lane;
   }
 
   // These take the lock.
@@ -103,7 +103,7 @@ class Operation : public Job, public PendingCall, public Chained<Operation> {
   // Counts the sequence's operations, places included. Zero for a send or a receive.
   std::uint64_t serial = 0;
   std::exception_ptr error;
-  std::optional<Background> background;
+  Background background;
   // Once this is set, the operation may be destroyed at any moment.
   std::atomic<bool> done = false;
 

@@ -40,7 +40,7 @@ Work Place::enqueue(Member& member, Lane lane, std::function<void()> body, bool 
     return work_owning(*place.release());
   }
   place->code_.emplace_back([body = std::move(body)](const std::exception_ptr&) { body(); });
-  place->background->is_awaited = is_awaited;
+  place->background.is_awaited = is_awaited;
   const Engine::Guard guard(member.engine());
   member.fail_unless_helped();
   return member.post(std::move(place));
@@ -53,7 +53,7 @@ bool Place::follow(Operation& call, Use use, Code& code) {
   const Engine::Guard guard(member.engine());
   if (call.stage != Stage::ended) member.fail_unless_helped();
   if (call.stage == Stage::ended) return false;
-  std::vector<Place*>& followers = call.background->followers;
+  std::vector<Place*>& followers = call.background.followers;
   if (!is_sequence(place->lane) && !followers.empty()) {
     followers.front()->code_.push_back(std::move(code));  // one job keeps them in order
     return true;
@@ -182,7 +182,7 @@ void Place::launch() {
 
 void Place::run() {
   // The member must outlive the last unlock, by when a body may have been destroyed.
-  const std::shared_ptr<Member> owner = background->owner;
+  const std::shared_ptr<Member> owner = background.owner;
   const bool has_work = use == Use::body;
   std::ignore = Engine::Guard(owner->engine());  // once it is free, the awaited call's Work is done
   const std::exception_ptr thrown = run_code();

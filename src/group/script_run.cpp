@@ -145,7 +145,7 @@ bool GpuPoller::take_starts() {
   for (std::unique_ptr<ScriptRun>& run : recording->second.make_runs()) {
     run->replay_ = starts_;
     run->is_expected.store(true, std::memory_order_relaxed);
-    run->background->is_abandoned = true;
+    run->background.is_abandoned = true;
     member_.submit(*run.release(), /*is_by_caller=*/false);
   }
   return true;
@@ -191,7 +191,7 @@ void GpuPoller::retire(ScriptRun& run) {
   retry_on_reserve([&] {
     const auto kept =
         std::make_shared<std::vector<std::shared_ptr<void>>>(std::vector<std::shared_ptr<void>>{
-            run.script, run.buffers(), run.background->keep_alive, run.cuda_state.lock()});
+            run.script, run.buffers(), run.background.keep_alive, run.cuda_state.lock()});
     cuda::Script& script = *run.script;
     script.gpu.transfers.add([&script, kept, deadline = Clock::now() + cuda::tuning.drain_limit] {
       const bool has_drained = script.reached() == script.marks();

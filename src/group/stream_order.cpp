@@ -146,7 +146,7 @@ class Enqueuer {
     {
       const Engine::Guard guard(member_.engine());
       for (std::unique_ptr<ScriptRun>& run : runs) {
-        run->background->stream_end = end;
+        run->background.stream_end = end;
         run->cuda_state = state;
         works.push_back(member_.cuda.poller.publish(std::move(run), may_defer_));
       }
@@ -183,7 +183,7 @@ class Enqueuer {
     std::vector<Work> works;
     while (works.size() < calls) {
       auto call = std::make_unique<CapturedCall>(member_);
-      call->background->stream_end = end;
+      call->background.stream_end = end;
       works.push_back(Operation::work_owning(*call.release()));
     }
     return works;

@@ -28,7 +28,7 @@ void Work::release() noexcept {
   if (operation_->member.process().is_inherited()) return;
   if (!has_ended(operation_)) {
     // An abandoned call may be destroyed at any moment, and the member must outlive the unlock.
-    const std::shared_ptr<Member> owner = operation_->background->owner;
+    const std::shared_ptr<Member> owner = operation_->background.owner;
     if (!operation_->abandon()) return;
   }
   delete operation_;
@@ -52,7 +52,7 @@ void Work::wait() { wait(std::chrono::milliseconds::max()); }
 
 void Work::wait(std::chrono::milliseconds timeout) {
   if (operation_ == nullptr) return;
-  const cuda::StreamEnd* end = operation_->background->stream_end.get();
+  const cuda::StreamEnd* end = operation_->background.stream_end.get();
   if (end == nullptr || end->blocks_host) return detail::wait_on_host(*this, timeout);
   // In stream order the host waits only if it is given a timeout.
   if (timeout != std::chrono::milliseconds::max() || error()) detail::wait_on_host(*this, timeout);

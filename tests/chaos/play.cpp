@@ -17,8 +17,12 @@ Element element(std::size_t step, int from, std::size_t index) {
 // One rank's part in one call.
 class Call {
  public:
-  Call(Group& group, const Step& step, std::size_t index, bool is_changed)
-      : step_(step), index_(index), rank_(group.rank()), size_(group.size()), changed_(is_changed) {
+  Call(Group& group, Step step, std::size_t index, bool is_changed)
+      : step_(std::move(step)),
+        index_(index),
+        rank_(group.rank()),
+        size_(group.size()),
+        changed_(is_changed) {
     Op op = Op::sum;
     if (is_changed) change(op);
     input_.resize(step_.count * (scatters() ? size_ : 1));

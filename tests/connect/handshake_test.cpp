@@ -52,11 +52,11 @@ TEST(Terms, AreRefusedIfAnyByteIsAltered) {
 
 TEST(Proofs, AreGoodForOneEndOfOneConnection) {
   const Hello one{.from = 1, .to = 2, .nonce = 3};
-  const Hello other{.from = 2, .to = 1, .nonce = 4};
+  const Hello two{.from = 2, .to = 1, .nonce = 4};
   const Hello later{.from = 2, .to = 1, .nonce = 5};
-  const std::set proofs{proof_of({6, 7}, "", one, other), proof_of({6, 7}, "", other, one),
-                        proof_of({6, 7}, "", one, later), proof_of({6, 8}, "", one, other),
-                        proof_of({8, 7}, "", one, other), proof_of({6, 7}, "s", one, other)};
+  const std::set proofs{proof_of({6, 7}, "", one, two),   proof_of({6, 7}, "", two, one),
+                        proof_of({6, 7}, "", one, later), proof_of({6, 8}, "", one, two),
+                        proof_of({8, 7}, "", one, two),   proof_of({6, 7}, "s", one, two)};
   EXPECT_EQ(proofs.size(), 6U);
 }
 

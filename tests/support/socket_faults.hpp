@@ -4,12 +4,14 @@
 #include <linux/filter.h>
 #include <sys/socket.h>
 
+#include <tuple>
+
 namespace sennit::test {
 
 // Both ends get a reset, and what the socket holds is lost.
 inline void reset_socket(int socket) {
   const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
-  static_cast<void>(connect(socket, &nowhere, sizeof nowhere));
+  std::ignore = connect(socket, &nowhere, sizeof nowhere);
 }
 
 // Both ends see an orderly close, as when a proxy ends.

@@ -58,7 +58,7 @@ class Connection {
   using Position = std::uint64_t;
 
   // Both ends must give the same `id`, which is not zero.
-  Connection(Stream stream, std::uint64_t id, const Path& path);
+  Connection(Stream connected, std::uint64_t id, const Path& path);
 
   [[nodiscard]] int descriptor() const { return stream.socket().get(); }
   [[nodiscard]] bool is_sound() const { return !fault && !is_silent_; }

@@ -133,7 +133,7 @@ void Session::remove(Connection& connection, Fault fault) {
   history.checksum_failures += fault.kind == Fault::Kind::damaged ? 1 : 0;
   last_failed_ = &history - paths_.data();
   ++unreplaced_;
-  std::shift_right(given_up_.begin(), given_up_.end(), 1);
+  std::shift_right(given_up_.begin(), given_up_.end(), 1);  // NOLINT(*-use-ranges): C++23
   given_up_.front() = connection.id;
 
   owner_.on_removed(connection);

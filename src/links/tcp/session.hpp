@@ -213,7 +213,7 @@ class Session {
 
   // Striping (session_stripe.cpp).
   Connection& choose(std::size_t length);
-  Connection::Position measure(Connection& connection);
+  static Connection::Position measure(Connection& connection);
   void try_if_due(Connection& connection);
   void take_frames_off(Connection& connection, Connection::Position delivered);
 
