@@ -31,8 +31,8 @@ BENCHMARKS = {
 
 
 def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
     return int(text)
 
 
@@ -41,10 +41,18 @@ def parse_arguments() -> argparse.Namespace:
     commands = parser.add_subparsers(dest="benchmark", required=True)
     for name, summary in BENCHMARKS.items():
         command = commands.add_parser(name, help=summary, description=summary)
-        command.add_argument("--link", choices=["shm", "tcp"], default="shm")
+        command.add_argument("--link", choices=["shm", "tcp"], default="shm", help="(default: shm)")
         command.add_argument("--ranks", type=positive, default=2, help="2 or more (default: 2)")
         if name in OPERATIONS:
-            command.add_argument("--only", nargs="+", choices=OPERATIONS[name], default=[])
+            names = OPERATIONS[name]
+            command.add_argument(
+                "--only",
+                nargs="+",
+                choices=names,
+                default=[],
+                metavar="OPERATION",
+                help="some of " + ", ".join(names),
+            )
             command.add_argument("--rounds", type=positive, default=3, help="(default: 3)")
             command.add_argument("--plot", type=Path, metavar="PNG", help="also draw the speed-ups")
         if name == "mpi":
@@ -65,11 +73,13 @@ def compare(commands: dict[str, list[str]], options: argparse.Namespace) -> None
             print(f"round {number} of {options.rounds}: {rival}", file=sys.stderr)
             outputs[rival] += subprocess.check_output([OFFLINE, *command, *options.only], text=True)
     grid = results.best_rivals(outputs)
+    rival = "Gloo" if options.benchmark == "gloo" else "the best MPI"
+    link = "shared memory" if options.link == "shm" else "TCP"
+    title = f"Speed-up over {rival}: {options.ranks} ranks, {link}"
+    print(f"{title}. A cell is Sennit's microseconds per call (and the speed-up).\n")
     print(results.report(grid))
     if options.plot:
-        rival = "Gloo" if options.benchmark == "gloo" else "the best MPI"
-        link = "shared memory" if options.link == "shm" else "TCP"
-        results.plot(grid, f"Speed-up over {rival}: {options.ranks} ranks, {link}", options.plot)
+        results.plot(grid, title, options.plot)
 
 
 def main() -> None:

@@ -148,7 +148,7 @@ def habits_on(group: Group) -> dict[str, Contender]:
 
 def habits() -> None:
     sennits, gloos = (habits_on(new_group(name)) for name in ("sennit", "gloo"))
-    say("| Call | µs | Times the first row | Speed-up over Gloo |\n|---|---:|---:|---:|")
+    say("| Call | µs | Cost beside a blocking 1 KiB | Speed-up over Gloo |\n|---|---:|---:|---:|")
     for name in sennits:
         plain, own, rivals = time_by_turns(
             [sennits["1 KiB, blocking"], sennits[name], gloos[name]], 0.05
@@ -172,7 +172,10 @@ def latency() -> None:
         times[name] += batch
     for name, samples in times.items():
         percentiles = [value / 1e3 for value in statistics.quantiles(samples, n=100)]
-        say(f"{name:8} median {percentiles[49]:.2f} us   99th percentile {percentiles[98]:.2f} us")
+        label = "Sennit" if name == "sennit" else "no backend"
+        say(
+            f"{label:10} median {percentiles[49]:.2f} us   99th percentile {percentiles[98]:.2f} us"
+        )
 
 
 def training_step(backend: str | None) -> Call:

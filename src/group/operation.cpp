@@ -119,7 +119,9 @@ bool Operation::await_with_hooks(Duration limit) {
 
 void Operation::interrupt() {
   if (stage == Stage::running) {
-    const std::string call = describe(record, lane, member.state.roster.name);
+    const PendingCall* inner = member.state.call_inside(*this);
+    const std::string call =
+        describe(inner != nullptr ? inner->record : record, lane, member.state.roster.name);
     member.fail(member.state.blame_self(Cause::interrupted, concat("was interrupted in ", call)));
   } else if (stage == Stage::queued && (!is_async() || background.is_awaited)) {
     member.finish(*this);

@@ -15,6 +15,14 @@ Failure GroupState::own_failure(const std::string& reason, Cause cause) const {
   return blame_self(cause, concat("failed in group ", in_quotes(roster.name), ": ", reason));
 }
 
+const PendingCall* GroupState::call_inside(const PendingCall& place) const {
+  if (!place.is_place()) return nullptr;
+  for (const PendingCall& call : pending) {
+    if (call.lane == place.lane && call.record.number != 0 && !call.has_left_turn) return &call;
+  }
+  return nullptr;
+}
+
 std::vector<int> GroupState::awaited(const PendingCall& call) const {
   if (call.is_place() || (call.has_left_turn && !call.is_in_nccl)) return {};
   if (call.envelope == nullptr && !call.is_in_nccl) return channels.awaited(call.lane);

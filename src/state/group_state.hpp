@@ -55,6 +55,8 @@ struct GroupState {
     callers.any = this_thread();
     if (is_sequence(lane)) callers.by_sequence[index_of(lane)] = callers.any;
   }
+  // Returns the collective that is running in `place`, or null. Also null if that is no place.
+  [[nodiscard]] const PendingCall* call_inside(const PendingCall& place) const;
   // Returns true if `failure` covers call `number` of `lane`.
   [[nodiscard]] bool has_failed(Lane lane, std::uint64_t number) const {
     return failure && (!is_sequence(lane) || number >= failure->first_failed[index_of(lane)]);

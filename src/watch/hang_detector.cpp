@@ -59,6 +59,11 @@ void for_each_call(const WatchedGroup& group, const Visit& visit) {
     ++next;
     // Later collectives that wait for the GPU are only queued behind the first.
     if (call.has_left_turn && std::exchange(has_seen_tail, true)) continue;
+    // While a place's code is in a collective, it is that which waits, and is timed.
+    if (group.state.call_inside(call) != nullptr) {
+      call.notes.reset();
+      continue;
+    }
     if (!visit(call)) return;
   }
 }

@@ -59,7 +59,9 @@ Wait WatchedGroup::wait_of(const PendingCall& call, Instant now) const {
   if (call.record.number != 0) {
     for (const PendingCall& body : state.pending) {
       const bool holds = body.lane == call.lane && body.is_place();
-      if (holds && body.waiting_thread != 0) wait.thread = body.waiting_thread;
+      if (!holds || body.waiting_thread == 0) continue;
+      wait.thread = body.waiting_thread;
+      if (wait.site.empty()) wait.site = body.site;
     }
   }
   if (wait.thread == 0 && is_sequence(call.lane))

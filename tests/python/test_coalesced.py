@@ -1,10 +1,12 @@
 """A coalesced all_reduce sends its short tensors ahead, and is still one call for each tensor."""
 
+from datetime import timedelta
+
 import pytest
 import torch
 import torch.distributed as dist
 
-from ranks import check_all_reduce, numbered, run, total
+from ranks import PATIENCE, check_all_reduce, event, numbered, run, total
 
 both_links = pytest.mark.parametrize("link", ["shm", "tcp"])
 # More than a ring or a channel's credit holds, with long and empty ones among them.
@@ -45,3 +47,19 @@ def test_lists_of_the_same_total_length_that_differ_are_a_disagreement(link):
         assert (caught.value.cause, caught.value.ranks) == ("disagreement", [2])
 
     run(3, body, env={"SENNIT_LINKS": link})
+
+
+def test_a_timeout_blames_the_rank_that_is_late():
+    has_timed_out = event()
+
+    def body(rank):
+        group = dist.new_group(timeout=timedelta(seconds=2))
+        if rank == 1:
+            assert has_timed_out.wait(PATIENCE)
+            return
+        with pytest.raises(dist.DistBackendError, match=r"not made the call.*all_reduce") as caught:
+            group.allreduce_coalesced([torch.ones(4), torch.ones(4)]).wait()
+        has_timed_out.set()
+        assert caught.value.ranks == [1]
+
+    run(2, body)
