@@ -9,11 +9,12 @@ namespace sennit::test {
 namespace {
 
 // Joins through Sennit's own store.
-Group& join_at(Rank& own, const std::string& address, const std::string& secret) {
+Group& join_at(Rank& own, const std::string& address, const std::string& secret,
+               std::chrono::milliseconds timeout = 5min) {
   setenv("SENNIT_SECRET", secret.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): one thread
   setenv("SENNIT_HOST", concat("host-in-clear-", own.rank).c_str(), 1);  // NOLINT(*-mt-unsafe)
   unsetenv("SENNIT_INTERFACES");  // NOLINT(concurrency-mt-unsafe)
-  return own.groups.emplace_back(Group::from_address(address, own.rank, 2, {.timeout = 3s}));
+  return own.groups.emplace_back(Group::from_address(address, own.rank, 2, {.timeout = timeout}));
 }
 
 TEST_F(TwoHosts, ShowNothingOnTheWireIfTheyHaveASecret) {
@@ -59,8 +60,20 @@ TEST(AnotherSecret, IsNamedOnEveryRank) {
 TEST_F(TwoHosts, KeepAnotherSecretOutOfTheirStore) {
   network->connect();
   for (const auto& secrets : {std::array{"one", "another"}, {"one", ""}, {"", "one"}}) {
-    const auto outcomes =
-        run(2, {}, [&](Rank& own) { join_at(own, "tcp://10.77.0.1:29400", secrets.at(own.rank)); });
+    const auto outcomes = run(2, {}, [&](Rank& own) {
+      const auto join = [&](std::chrono::milliseconds limit) {
+        join_at(own, "tcp://10.77.0.1:29400", secrets.at(own.rank), limit);
+      };
+      if (own.rank == 1) return join(5min);
+      // Deriving a key can take either rank seconds, so rank 0 opens its store until rank 1 has
+      // come.
+      std::optional<Error> error;
+      while (!error || count_of(error->what(), "was not let into") == 0) {
+        error = error_of([&] { join(2s); });
+      }
+      while (!own.has_ended(1)) error_of([&] { join(1s); });
+      throw Error(*error);
+    });
     expect_error(outcomes[1], Cause::invalid_argument, {}, {"Give SENNIT_SECRET the same value"});
     expect_error(outcomes[0], Cause::late, {1}, {"its SENNIT_SECRET differs"});
   }

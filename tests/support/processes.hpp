@@ -91,6 +91,9 @@ struct Rank {
     while (!std::filesystem::exists(concat(folder, '/', event))) std::this_thread::sleep_for(2ms);
   }
   void await_end_of(int other) const { await(concat(other, ".outcome")); }
+  [[nodiscard]] bool has_ended(int other) const {
+    return std::filesystem::exists(concat(folder, '/', other, ".outcome"));
+  }
   [[nodiscard]] std::string log_of(int other) const {
     return contents_of(concat(folder, '/', other, ".log"));
   }
