@@ -7,6 +7,7 @@
 #include "callbacks.cpp"
 #include "checks.cpp"
 #include "collectives.cpp"
+#include "ddp_timer.cpp"
 #include "flight_record.cpp"
 #include "interpreter.cpp"
 #include "joining.cpp"

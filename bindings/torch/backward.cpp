@@ -3,9 +3,12 @@
 #include <torch/csrc/autograd/engine.h>
 
 #include <algorithm>
+#include <memory>
 #include <string_view>
 #include <typeinfo>
 #include <utility>
+
+#include "ddp_timer.hpp"
 
 namespace sennit::adapter {
 
@@ -22,12 +25,17 @@ bool is_in_ddp_hook() {
 }
 
 // This callback runs first, since DDP queues its own wait only after starting the last bucket.
-void before_ddp_waits(std::function<void()> wait) {
-  torch::autograd::Engine::get_default_engine().queue_callback([wait = std::move(wait)] {
-    // Skips a backward pass that runs within a node, as a checkpoint's does: DDP does not wait at
-    // the end of such a pass.
-    if (!torch::autograd::get_current_node()) wait();
-  });
+void before_ddp_waits(c10::Device device, std::function<void()> wait) {
+  // The callback holds the note, since the engine keeps its callbacks until the pass has ended.
+  auto& engine = torch::autograd::Engine::get_default_engine();
+  engine.queue_callback(
+      [device, wait = std::move(wait), note = std::shared_ptr<const Moment>()]() mutable {
+        // Skips a backward pass that runs within a node, as a checkpoint's does: DDP does not wait
+        // at the end of such a pass.
+        if (torch::autograd::get_current_node()) return;
+        note = note_end_of_compute(device);
+        wait();
+      });
 }
 
 }  // namespace sennit::adapter

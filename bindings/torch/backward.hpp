@@ -1,6 +1,8 @@
 // Lets Sennit wait for its calls at the end of DDP's backward pass, ahead of DDP's own wait.
 #pragma once
 
+#include <c10/core/Device.h>
+
 #include <functional>
 
 namespace sennit::adapter {
@@ -9,7 +11,8 @@ namespace sennit::adapter {
 bool is_in_ddp_hook();
 
 // Runs `wait` when the current backward pass has computed everything, before DDP waits for its
-// futures. An exception from `wait` ends the pass.
-void before_ddp_waits(std::function<void()> wait);
+// futures. An exception from `wait` ends the pass. DDP's statistics for `device` do not count the
+// wait as compute.
+void before_ddp_waits(c10::Device device, std::function<void()> wait);
 
 }  // namespace sennit::adapter

@@ -6,6 +6,7 @@
 
 #include "backend.hpp"
 #include "callbacks.hpp"
+#include "ddp_timer.hpp"
 #include "flight_record.hpp"
 #include "interpreter.hpp"
 #include "memory_pools.hpp"
@@ -90,6 +91,7 @@ PYBIND11_MODULE(sennit_adapter, module) {
   module.def("take_capturing", &Backend::take_capturing);
   module.def("keep_flight_record", &sennit::adapter::keep_flight_record);
   module.def("flight_entries", &sennit::adapter::flight_entries);
+  sennit::adapter::register_ddp_timers();
   sennit::adapter::fail_exit_after_unraised_failure();
   module.def("prepare_for_exit", &sennit::adapter::prepare_for_exit);
 }

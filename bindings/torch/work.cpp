@@ -182,7 +182,7 @@ FuturePtr CallWork::getFuture() {
   // torch's wait for a future ignores Ctrl-C, is unknown to the watch, and does not drive the
   // links. DDP is certain to wait for this future, so it is made to wait for the call first.
   if (!call_.done() && is_in_ddp_hook()) {
-    before_ddp_waits([work = self()] { work->await(kNoTimeout); });
+    before_ddp_waits(device(), [work = self()] { work->await(kNoTimeout); });
   }
   return future;
 }

@@ -13,8 +13,9 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 
-from ranks import ROOT, run
+from ranks import PATIENCE, ROOT, event, run
 from training import STEPS, WIDTH, assert_same_weights, batch, loss, model, sgd, train, weights
 
 pytestmark = pytest.mark.parametrize("size", [2, 3])
@@ -128,6 +129,67 @@ def test_power_sgd_hook_whose_callbacks_issue_collectives(size):
         assert_same_weights(trained([rank], dist.group.WORLD), trained(range(size), alone), 1e-4)
 
     run(size, body)
+
+
+class Checkpointed(nn.Module):
+    """Runs one layer's backward pass within the model's, or none if `index` is None."""
+
+    def __init__(self, index):
+        super().__init__()
+        self.layers, self.index = model(), index
+
+    def forward(self, x):
+        x = x.requires_grad_()
+        for index, layer in enumerate(self.layers):
+            x = checkpoint(layer, x, use_reentrant=True) if index == self.index else layer(x)
+        return x
+
+
+@pytest.mark.parametrize(
+    ("backend", "checkpointed"), [("sennit", None), ("sennit", 0), ("sennit", 2), ("gloo", None)]
+)
+def test_statistics_count_a_wait_for_a_late_rank_as_communication(size, backend, checkpointed):
+    steps, delay = 3, 0.5
+    computed = [event() for _ in range(steps)]
+
+    def body(rank):
+        # Sennit's waits in this model must leave no mark on the next model's figures.
+        train(ddp(model()), [rank])
+        network = ddp(Checkpointed(checkpointed), process_group=dist.new_group(backend=backend))
+        last_gradients = []
+
+        def note_last_gradient(_):
+            time.sleep(0.01)
+            last_gradients.append(time.time_ns())
+            if rank == 0:
+                computed[len(last_gradients) - 1].set()
+
+        network.module.layers[0][0].weight.register_hook(note_last_gradient)
+        late_starts, statistics = [], []
+        for step in range(steps):
+            output = network(batch(step, [rank]))
+            statistics.append(network._get_ddp_logging_data())
+            if rank == 1:
+                assert computed[step].wait(PATIENCE)
+                time.sleep(delay)
+            late_starts.append(time.time_ns())
+            loss(output).backward()
+        network(batch(steps, [rank]))  # a forward pass publishes the figures of the step before
+        statistics.append(network._get_ddp_logging_data())
+        return last_gradients, late_starts, statistics[1:]
+
+    (last_gradients, _, statistics), (_, late_starts, _), *_ = run(size, body)
+    for last_gradient, late_start, data in zip(
+        last_gradients, late_starts, statistics, strict=True
+    ):
+        forward_start = data["forward_compute_time_start"]
+        compute_start, comm_start = (data[f"backward_{x}_time_start"] for x in ("compute", "comm"))
+        compute_end, comm_end = (data[f"backward_{x}_time_end"] for x in ("compute", "comm"))
+        assert compute_start < last_gradient < compute_end < late_start < comm_end
+        assert data["forward_compute_time"] == compute_start - forward_start
+        assert data["backward_compute_time"] == compute_end - compute_start
+        assert data["backward_comm_time"] == comm_end - comm_start
+        assert data["backward_compute_comm_overlap_time"] == compute_end - comm_start
 
 
 def test_zero_redundancy_optimizer(size):
