@@ -49,9 +49,10 @@ set_target_properties(sennit PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake
 
 if(NOT SENNIT_SANITIZE)
   add_subdirectory(tools/bench)
-  # Only the wheel uses it. Developers build it too, so that a change to the core cannot break it.
+  # Only the wheel uses these. Developers build them too, so that a change cannot break them.
   if(SKBUILD OR SENNIT_BUILD_TESTS)
     add_subdirectory(tools/doctor)
+    add_subdirectory(tools/report)
   endif()
 endif()
 

@@ -29,6 +29,8 @@ enum class Cause : std::uint8_t {
   system,        // the operating system or a driver refused something
   // The group was closed, or belongs to the parent of this forked process.
   closed,
+  // With SENNIT_CHECK_NAN, a reduction's input held a NaN. This fails the group, on every member.
+  nan,
 };
 
 // The enumerator's name, such as "disagreement".

@@ -31,3 +31,9 @@ def rank_list(ranks: Iterable[int], most_runs: int = 12) -> str:
     if rest := sum(map(len, runs[most_runs:])):
         spans.append(f"and {rest} more")
     return f"rank{'s' if len(ordered) > 1 else ''} {', '.join(spans)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

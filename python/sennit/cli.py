@@ -8,10 +8,12 @@ import typer
 import sennit
 from sennit.bench import bench
 from sennit.doctor import doctor
+from sennit.report import report
 from sennit.status import status
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(status)
+app.command()(report)
 app.command()(doctor)
 app.command()(bench)
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdint>
 
 #include "base/chain.hpp"
 
@@ -46,6 +47,12 @@ inline constexpr Duration kForever = std::chrono::years(100);
 
 inline Duration bounded(std::chrono::milliseconds timeout) {
   return timeout < std::chrono::years(100) ? Duration(std::max(timeout, 0ms)) : kForever;
+}
+
+// Returns the steady clock's nanoseconds, which the processes of one host share. Unlike Clock, it
+// goes on while the process is suspended.
+inline std::int64_t timestamp() {
+  return std::chrono::steady_clock::now().time_since_epoch() / 1ns;
 }
 
 // Detects that the process has been suspended. No signal tells a process that it was stopped or

@@ -23,7 +23,7 @@ namespace sennit {
 
 static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
 
-constexpr Cause last_of(Cause /*tag*/) { return Cause::closed; }
+constexpr Cause last_of(Cause /*tag*/) { return Cause::nan; }
 constexpr DType last_of(DType /*tag*/) { return DType::complex128; }
 constexpr Op last_of(Op /*tag*/) { return Op::bxor; }
 

@@ -31,8 +31,8 @@ std::string_view name(Cause cause) {
   constexpr std::array kNames{"invalid_argument", "still_pending", "disagreement", "dead",
                               "departed",         "unreachable",   "frozen",       "late",
                               "deadlock",         "interrupted",   "aborted",      "incompatible",
-                              "system",           "closed"};
-  static_assert(kNames.size() == static_cast<std::size_t>(Cause::closed) + 1);
+                              "system",           "closed",        "nan"};
+  static_assert(kNames.size() == static_cast<std::size_t>(Cause::nan) + 1);
   return kNames.at(static_cast<std::size_t>(cause));
 }
 

@@ -53,6 +53,12 @@ inline std::string list(std::span<const std::string> items) {
   return all + ']';
 }
 
+inline std::string numbers(std::span<const int> values) {
+  std::string all = "[";
+  for (const int value : values) all.append(all.size() > 1 ? "," : "").append(number(value));
+  return all + ']';
+}
+
 // Each key is plain text, and each value is JSON already.
 inline std::string object(std::initializer_list<std::pair<std::string_view, std::string>> fields) {
   std::string all = "{";

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <climits>
 #include <condition_variable>
+#include <cstdio>
 #include <deque>
 #include <mutex>
 
@@ -68,6 +69,33 @@ void write_and_wait(std::string_view line) {
   }
 }
 
+struct LogRank {
+  std::atomic<int> rank = -1;
+};
+
+// gmtime_r() is avoided: it takes a lock, which a forking thread may hold.
+std::string utc_time() {
+  const auto now = std::chrono::floor<std::chrono::milliseconds>(std::chrono::system_clock::now());
+  const auto midnight = std::chrono::floor<std::chrono::days>(now);
+  const std::chrono::year_month_day date(midnight);
+  const std::chrono::hh_mm_ss time(now - midnight);
+  std::array<char, 96> text{};
+  std::ignore = std::snprintf(text.data(), text.size(), "%d-%02u-%02uT%02ld:%02ld:%02ld.%03ldZ",
+                              int{date.year()}, unsigned{date.month()}, unsigned{date.day()},
+                              time.hours().count(), time.minutes().count(), time.seconds().count(),
+                              time.subseconds().count());
+  return text.data();
+}
+
+// The rank is one word, so that "rank 2" in a line always means the rank at fault.
+std::string log_line(LogLevel level, std::string_view text) {
+  constexpr std::array kLabels{"error", "warning", "info", "debug"};
+  const int rank = per_process<LogRank>().rank.load(std::memory_order_relaxed);
+  return concat(utc_time(), ' ', printable(host_name()), ':', getpid(),
+                rank < 0 ? "" : concat(" [rank", rank, ']'),
+                " sennit: ", kLabels.at(static_cast<std::size_t>(level)), ": ", text, '\n');
+}
+
 // The lines still to be written to standard error. The log thread exists only while there are any.
 class LogQueue {
  public:
@@ -76,7 +104,9 @@ class LogQueue {
     if (!is_served_) line = write_without_waiting(line);
     if (line.empty()) return;
     if (bytes_ >= kMostQueuedBytes) {
-      has_dropped_ = true;
+      if (loss_notice_.empty()) {
+        loss_notice_ = log_line(LogLevel::warn, "lines were lost while stderr was full");
+      }
       return;
     }
     lines_.emplace_back(line);
@@ -110,10 +140,10 @@ class LogQueue {
       const std::string line = std::move(lines_.front());
       lines_.pop_front();
       bytes_ -= line.size();
-      const bool has_dropped = lines_.empty() && std::exchange(has_dropped_, false);
+      const std::string notice = lines_.empty() ? std::exchange(loss_notice_, {}) : "";
       lock.unlock();
       write_and_wait(line);
-      if (has_dropped) write_and_wait("sennit: warning: lines were lost while stderr was full\n");
+      write_and_wait(notice);
       lock.lock();
     }
     is_served_ = false;
@@ -124,7 +154,7 @@ class LogQueue {
   std::condition_variable emptied_;
   std::deque<std::string> lines_;
   std::size_t bytes_ = 0;
-  bool has_dropped_ = false;
+  std::string loss_notice_;  // empty unless lines have been dropped
   bool is_served_ = false;
 };
 
@@ -139,11 +169,18 @@ std::atomic<bool> has_logged = false;
 }  // namespace
 
 void write_log(LogLevel level, std::string_view text) noexcept try {
-  constexpr std::array kLabels{"error", "warning", "info", "debug"};
   auto& queue = per_process<LogQueue>();
   has_logged = true;
-  queue.add(concat("sennit: ", kLabels.at(static_cast<std::size_t>(level)), ": ", text, '\n'));
+  queue.add(log_line(level, text));
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is no memory to say it
+}
+
+void set_log_rank(int rank) { per_process<LogRank>().rank.store(rank, std::memory_order_relaxed); }
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 void log_exception(const std::exception& error) noexcept try {

@@ -95,6 +95,11 @@ bool read_blocking_wait(Settings& settings, Value value) {
   return true;
 }
 
+bool read_check_nan(Settings& settings, Value value) {
+  settings.checks_nan = truth_of(value).value_or(false);
+  return truth_of(value).has_value();
+}
+
 bool read_ports(Settings& settings, Value value) {
   const std::size_t dash = value.find_first_of("-:");
   const auto first = number_in<std::uint16_t>(value.substr(0, dash));
@@ -122,6 +127,11 @@ struct Variable {
 constexpr std::array kVariables{
     Variable{"NCCL_DEBUG", read_nccl_debug},
     Variable{"TORCH_NCCL_BLOCKING_WAIT", read_blocking_wait},
+    Variable{"TORCH_NCCL_NAN_CHECK",
+             [](Settings& to, Value value) {
+               read_check_nan(to, value);
+               return true;
+             }},
     Variable{"CUDA_DEVICE_MAX_CONNECTIONS",
              [](Settings& to, Value value) {
                to.has_one_gpu_queue = value == "1";
@@ -146,6 +156,8 @@ constexpr std::array kVariables{
              [](Settings& to, Value value) { return read_seconds(to.unreachable_after, value); },
              "a positive number"},
     Variable{"SENNIT_CACHE", read_text<&Settings::cache>},
+    Variable{"SENNIT_RECORD", read_text<&Settings::record>},
+    Variable{"SENNIT_CHECK_NAN", read_check_nan, "1 or 0"},
     // Only validated here. The Python package acts on SENNIT_REPLACE.
     Variable{"SENNIT_REPLACE", [](Settings&, Value value) { return truth_of(value).has_value(); },
              "1 or 0"},

@@ -51,7 +51,9 @@ struct Settings {
   std::string host;
   std::string secret;  // if it is not empty, TCP carries only TLS
   std::string store_secret;
-  std::string cache;  // a folder, or empty if there is none
+  std::string cache;   // a folder, or empty if there is none
+  std::string record;  // a folder, or empty if no record is kept
+  bool checks_nan = false;
   Duration warn_after = 60s;
   Duration unreachable_after = 60s;
 };

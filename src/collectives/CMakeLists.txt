@@ -1,3 +1,3 @@
 sennit_add_sources(all_gather.cpp all_reduce.cpp all_to_all.cpp broadcast.cpp call.cpp gather.cpp
-                   hierarchy.cpp layout.cpp merger.cpp reduce.cpp reduce_scatter.cpp round.cpp share_steps.cpp
-                   scatter.cpp)
+                   hierarchy.cpp layout.cpp merger.cpp nan_check.cpp reduce.cpp reduce_scatter.cpp
+                   round.cpp scatter.cpp share_steps.cpp)

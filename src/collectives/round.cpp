@@ -58,11 +58,10 @@ bool try_send_round(GroupChannels& channels, const Layout& layout, std::uint64_t
   return true;
 }
 
-bool try_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
-               const Round& round, int& sent) {
+bool try_receive_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
+                       const Round& round) {
   const int own = layout.rank();
   const auto channel = [&](int rank) -> Channel& { return channels.channel(rank, Lane::cpu); };
-  if (!try_send_round(channels, layout, hash, round, sent)) return false;
   if (layout.host_count() > 1) channels.router().engine().flush();
 
   std::array<Term, selector::kMostInRound> terms;  // NOLINT(*-member-init): set before use

@@ -27,14 +27,14 @@ struct Round {
 // A reduction needs selector::takes_one_round(). `sent` messages have gone already.
 Task run_round(Call& call, Round round, int sent = 0);
 
-// Runs a round for which selector::takes_one_round() holds, with no coroutine and no queue, on
-// messages that are read where they arrive. That takes a fifth of the instructions. If it would
-// have to wait for long it returns false, having done nothing but send `sent` messages.
-bool try_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
-               const Round& round, int& sent);
-
-// Does only the sending of try_round(), and returns true if all has been sent.
+// These two run a round for which selector::takes_one_round() holds, with no coroutine and no
+// queue, on messages that are read where they arrive. That takes a fifth of the instructions.
+//
+// Counts the messages that it sends in `sent`, and returns true if all have gone.
 bool try_send_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
                     const Round& round, int& sent);
+// Does the rest. If it would have to wait for long it returns false, having received nothing.
+bool try_receive_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
+                       const Round& round);
 
 }  // namespace sennit

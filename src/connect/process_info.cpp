@@ -11,12 +11,6 @@
 namespace sennit {
 namespace {
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 // An interface that does not report its speed is usually virtual, and no slower than this.
 constexpr std::uint32_t kAssumedMegabits = 1000;
 

@@ -17,7 +17,8 @@ namespace sennit {
 // What a member publishes for one attempt at joining one group.
 struct MemberInfo {
   static auto fields(auto& self) {
-    return std::tie(self.process, self.nonce, self.group_handle, self.cores, self.descriptor_limit);
+    return std::tie(self.process, self.nonce, self.group_handle, self.cores, self.descriptor_limit,
+                    self.checks_nan);
   }
 
   ProcessInfo process;
@@ -25,6 +26,7 @@ struct MemberInfo {
   std::uint32_t group_handle = 0;
   Cores cores{};
   std::uint64_t descriptor_limit = 0;  // the hard one
+  bool checks_nan = false;
 };
 
 // The members in order of rank, with an index by process. It is the same on every member.

@@ -1,9 +1,9 @@
-// The words through which a script's GPU steps and its host steps signal each other, and the kernel
-// that reads them. Like kernels.hpp, this is compiled for the GPU too: after a change, run
+// The words through which a script's GPU steps and its host steps signal each other, and the
+// kernels that use them. Like kernels.hpp, this is compiled for the GPU too: after a change, run
 // scripts/ptx.
 #pragma once
 
-#include "reduce/element.hpp"
+#include "reduce/nan.hpp"
 
 namespace sennit::cuda {
 
@@ -17,6 +17,7 @@ struct alignas(64) Cell {
   uint32_t address_is_on_gpu;
   uint64_t address;  // of the block for a message's next piece
   double factor;     // of PREMUL_SUM
+  uint32_t has_nan;
 };
 
 enum class Move : uint32_t {  // NOLINT(performance-enum-size): a kernel's argument
@@ -31,6 +32,13 @@ struct MoveArguments {
   uint64_t data;
   uint64_t bytes;
   Move move;
+};
+
+struct ScanArguments {
+  uint64_t cell;
+  uint64_t data;  // aligned to a scalar
+  uint64_t bytes;
+  NanCodes codes;
 };
 
 inline constexpr uint64_t kWordBytes = 16;
@@ -75,6 +83,29 @@ struct Mover {
       first = each<uint32_t>(call, block, 0, thread, threads);
     }
     each<uint8_t>(call, block, first, thread, threads);
+  }
+};
+
+// Sets the cell's `has_nan` if the data holds a NaN. Nothing clears it, since the group then fails.
+struct NanScanner {
+  template <class Bits>
+  static SENNIT_ELEMENT bool any(const ScanArguments& call, uint64_t thread, uint64_t threads) {
+    const auto* data = reinterpret_cast<const Bits*>(call.data);
+    bool found = false;
+    for (uint64_t i = thread; i < call.bytes / sizeof(Bits); i += threads) {
+      found |= call.codes.hold(data[i]);
+    }
+    return found;
+  }
+
+  // Does the work of one of `threads` threads. It waits for nothing, so it always ends.
+  static SENNIT_ELEMENT void run(const ScanArguments& call, uint64_t thread, uint64_t threads) {
+    const uint64_t size = call.codes.scalar_size;
+    const bool found = size == 1   ? any<uint8_t>(call, thread, threads)
+                       : size == 2 ? any<uint16_t>(call, thread, threads)
+                       : size == 4 ? any<uint32_t>(call, thread, threads)
+                                   : any<uint64_t>(call, thread, threads);
+    if (found) reinterpret_cast<volatile Cell*>(call.cell)->has_nan = 1;
   }
 };
 

@@ -26,6 +26,9 @@ class CollectiveScript : public Script {
  public:
   using Script::Script;
 
+  // Adds a scan of the inputs for NaN, and a gate at which the hosts compare what was found. These
+  // come before all other steps. The GPU's kernels must have been loaded.
+  void add_nan_check(const Plan& plan);
   // Adds the gate that a path needs before it touches anything. For an all_to_all the hosts compare
   // sizes there. Other calls need one only if the hosts have not met already.
   void add_first_gate(const Plan& plan, bool needs_meeting, bool follows_earlier_calls);
@@ -48,6 +51,14 @@ class CollectiveScript : public Script {
     std::vector<std::size_t> expected{};
   };
 
+  struct NanCheck {
+    std::shared_ptr<Cell> cell;  // a pinned one
+    std::uint32_t mark;
+    std::size_t rank;
+    std::size_t ranks;
+  };
+
+  std::optional<NanCheck> nan_check_;
   std::optional<FirstGate> first_gate_;
   std::vector<std::uint32_t> round_marks_;
 };
@@ -63,26 +74,32 @@ class HostSteps {
   };
 
   explicit HostSteps(const CollectiveScript& script)
-      : script_(script), is_at_first_(script.first_gate_), rounds_(script.round_marks_.size()) {}
+      : script_(script),
+        is_at_check_(script.nan_check_),
+        is_at_first_(script.first_gate_),
+        rounds_(script.round_marks_.size()) {}
 
-  [[nodiscard]] bool is_done() const { return !is_at_first_ && round_ == rounds_; }
+  [[nodiscard]] bool is_done() const { return !is_at_check_ && !is_at_first_ && round_ == rounds_; }
   // The next step starts once the GPU has passed this mark, and, if so required, has finished the
   // group's earlier calls.
   [[nodiscard]] std::uint32_t mark() const;
   [[nodiscard]] bool follows_earlier_calls() const;
   // Returns the step's meeting, which stays valid until complete().
   const Meeting& begin();
-  // Opens the step's gate and moves to the next step, unless it finds a wrong size.
+  // Opens the step's gate and moves to the next step, unless it finds a wrong size. Throws
+  // NanFound if a rank's input holds a NaN.
   std::optional<WrongSize> complete();
 
  private:
   const CollectiveScript& script_;
+  bool is_at_check_;
   bool is_at_first_;
   std::size_t round_ = 0;
   std::size_t rounds_;
   std::uint32_t opened_ = 0;
   Meeting meeting_;
   std::vector<std::uint64_t> heard_;
+  std::vector<std::byte> nan_flags_;
 };
 
 }  // namespace sennit::cuda

@@ -199,6 +199,7 @@ void Gpu::load_kernels() {
     driver.find_kernel(&kernels[static_cast<std::size_t>(format)], module, symbol);
   }
   driver.find_kernel(&mover_, module, "sennit_move");
+  driver.find_kernel(&nan_scanner_, module, "sennit_scan_for_nan");
   kernels_ = std::move(kernels);
 }
 
@@ -230,6 +231,13 @@ void Gpu::move(MoveArguments arguments, Stream stream) const {
       std::min<std::size_t>(arguments.bytes / (kWordBytes * kThreadsPerBlock) + 1, most));
   void* parameter = &arguments;
   driver.launch(mover_, blocks, 1, 1, kThreadsPerBlock, 1, 1, 0, stream, &parameter, nullptr);
+}
+
+void Gpu::scan_for_nan(ScanArguments arguments, Stream stream) const {
+  const auto blocks = static_cast<unsigned>(
+      std::min<std::size_t>(arguments.bytes / (kWordBytes * kThreadsPerBlock) + 1, most_blocks_));
+  void* parameter = &arguments;
+  driver.launch(nan_scanner_, blocks, 1, 1, kThreadsPerBlock, 1, 1, 0, stream, &parameter, nullptr);
 }
 
 }  // namespace sennit::cuda

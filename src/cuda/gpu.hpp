@@ -117,6 +117,7 @@ class Gpu {
   void load_kernels();
   void reduce(DType dtype, Op op, const Operands& operands, Region output, Stream stream) const;
   void move(MoveArguments arguments, Stream stream) const;
+  void scan_for_nan(ScanArguments arguments, Stream stream) const;
 
   const Driver& driver;
   const int ordinal;
@@ -142,6 +143,7 @@ class Gpu {
   std::mutex loading_;
   std::vector<Kernel> kernels_;  // by format; fixed once it is filled
   Kernel mover_ = nullptr;
+  Kernel nan_scanner_ = nullptr;
   // The release in prepare_for_stream_order() publishes the kernels to its own later acquire.
   std::atomic<bool> is_prepared_ = false;
 };

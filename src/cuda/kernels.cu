@@ -16,5 +16,6 @@ namespace sennit::cuda {
 
 SENNIT_FOR_EACH_FORMAT(SENNIT_REDUCE)
 SENNIT_ENTRY_POINT(sennit_move, MoveArguments, Mover)
+SENNIT_ENTRY_POINT(sennit_scan_for_nan, ScanArguments, NanScanner)
 
 }  // namespace sennit::cuda

@@ -54,6 +54,7 @@ void Paths::perform(Session& session, HostCollectives& team, const Plan& plan) {
   if (!is_only_a_copy(plan)) latest_gpu_ = &session.gpu;
   const CudaPath path =
       is_only_a_copy(plan) ? CudaPath::local : set_up_path(session, team, *latest_, plan);
+  if (plan.checks_nan) session.gpu.load_kernels();
   CollectiveScript& script = session.new_script();
   write(script, path, plan, means);
   Pump pump(script);
@@ -131,6 +132,7 @@ void Paths::write_whole(CollectiveScript& script, CudaPath path, const Plan& pla
 }
 
 void Paths::write(CollectiveScript& script, CudaPath path, Plan plan, const Means& means) const {
+  if (plan.checks_nan) script.add_nan_check(plan);
   const bool packs = path == CudaPath::nccl && means.all_flat && !Delegate::is_flat(plan);
   std::vector<Region> scratch;
   const auto stand_ins_for = [&](std::vector<Region> regions) {

@@ -21,6 +21,7 @@ struct Plan {
   std::vector<Region> outputs{};
   Overlap overlap = Overlap::harmless;
   std::size_t longest = 0;  // the size in bytes of the longest of those buffers
+  bool checks_nan = false;
 };
 
 // Returns how many bytes of each of `parts` buffers fit in `room`, rounded down to a whole number

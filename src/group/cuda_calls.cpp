@@ -105,7 +105,8 @@ void close_groups_before_driver_exits() {
 }
 
 Work cuda_collective(Member& member, const Request& request, const CallOptions& options) {
-  const cuda::Plan plan = plan_of(request, member.state.roster);
+  cuda::Plan plan = plan_of(request, member.state.roster);
+  plan.checks_nan = member.must_check_for_nan(request.signature);
   const CudaWay way = failing_on_driver_error(member, [&] {
     return way_of(member, name(plan.kind), request.device, options.stream, false);
   });

@@ -8,6 +8,7 @@
 #include "group/perform.hpp"
 #include "runtime/thread.hpp"
 #include "sennit/detail.hpp"
+#include "state/timing.hpp"
 
 namespace sennit {
 namespace {
@@ -130,6 +131,10 @@ void CudaOperation::perform() {
     state = member.cuda.state;
   }
   cuda::Session session(*this, start_event_);
+  {
+    const Engine::Guard guard(member.engine());
+    note_arrival(member.timeline(), *this);
+  }
   state->paths.perform(session, *this, plan_);
   if (record.signature.mode == CudaMode::first_call) {
     state->paths.prepare_for_stream_order(session, *this, plan_);

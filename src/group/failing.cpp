@@ -1,5 +1,6 @@
 // How a member's group fails, and how its calls and callers learn of that.
 #include "group/member.hpp"
+#include "watch/evidence.hpp"
 
 namespace sennit {
 namespace {
@@ -11,10 +12,30 @@ Operation& operation_of(PendingCall& call) {
   return static_cast<Operation&>(call);  // NOLINT(*-downcast): every pending call is one
 }
 
+// Returns nullopt unless `thrown` is a NanFound.
+std::optional<Failure> nan_failure(const GroupState& state, const std::exception_ptr& thrown) try {
+  std::rethrow_exception(thrown);
+} catch (const NanFound& found) {
+  const Roster& roster = state.roster;
+  const Journal& journal = state.journals[index_of(found.lane)];
+  std::vector<int> ranks = roster.global(found.ranks);
+  std::ranges::sort(ranks);
+  const std::string where = concat(" (", roster[found.ranks.front()].process.host_and_pid(), ')');
+  return Failure{Cause::nan,
+                 concat(rank_list(ranks), ranks.size() == 1 ? where : "", " fed a NaN into ",
+                        describe(*journal.find(journal.started()), found.lane, roster.name),
+                        "\nNo other input held one. Look at that step's data, loss and gradients "
+                        "there, as with torch.autograd.detect_anomaly()."),
+                 ranks};
+} catch (...) {
+  return std::nullopt;
+}
+
 }  // namespace
 
 void Member::fail_because(const std::exception_ptr& local_error) {
   if (state.is_closed) return;
+  if (auto nan = nan_failure(state, local_error)) return fail(std::move(*nan));
   Failure cause = Failure::of(local_error);
   if (cause.cause == Cause::disagreement) return fail(std::move(cause));
   fail(state.own_failure(cause.message, cause.cause));

@@ -19,6 +19,7 @@ Collective::Collective(Member& member, const Request& request, HeadStart head_st
       sent_(head_start.sent),
       has_run_(head_start.has_run),
       call_(*member.layout, member.state.channels, lane, member.workspace(lane), transfers) {
+  position = head_start.position;
   if (head_start.record != nullptr) record = *head_start.record;
   if (!options.async) return;
   const auto inputs = request.input.list;
@@ -37,7 +38,10 @@ bool Collective::is_long() const {
 
 void Collective::start() {
   call_.sign(record.hash);
-  task_ = has_run_ ? finish_delivery(call_) : perform(call_, *request_, sent_);
+  task_ = has_run_ ? finish_delivery(call_)
+          : member.must_check_for_nan(record.signature)
+              ? perform_unless_nan(call_, *request_, member.state.roster)
+              : perform(call_, *request_, sent_);
   if (has_succeeded(task_)) member.finish(*this);
 }
 
@@ -57,11 +61,12 @@ Signature PointToPoint::signature_of(const Roster& roster, Kind kind, const Buff
 }
 
 PointToPoint::PointToPoint(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
-                           bool has_run, const CallOptions& options)
+                           HeadStart head_start, const CallOptions& options)
     : Operation(member, Lane::envelopes, signature_of(member.state.roster, kind, data, rank, tag),
                 options),
       envelope_(transfers, data, rank, tag),
-      has_run_(has_run) {
+      has_run_(head_start.has_run) {
+  position = head_start.position;
   envelope = &envelope_;
 }
 

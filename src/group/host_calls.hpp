@@ -17,6 +17,7 @@ class Collective final : public Operation {
     const Record* record = nullptr;
     int sent = 0;
     bool has_run = false;  // if so, only the delivery of what it sent is left
+    Timeline::Position position = 0;
   };
 
   Collective(Member& member, const Request& request, HeadStart head_start,
@@ -49,9 +50,14 @@ class Collective final : public Operation {
 // A send or a receive.
 class PointToPoint final : public Operation {
  public:
-  // `has_run` says that a send was made inline, and only its delivery is left.
-  PointToPoint(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag, bool has_run,
-               const CallOptions& options);
+  // How far the call got when it was first tried inline.
+  struct HeadStart {
+    bool has_run = false;  // if so, it is a send, and only its delivery is left
+    Timeline::Position position = 0;
+  };
+
+  PointToPoint(Member& member, Kind kind, Buffer data, int rank, std::int64_t tag,
+               HeadStart head_start, const CallOptions& options);
 
   static Signature signature_of(const Roster& roster, Kind kind, const Buffer& data, int rank,
                                 std::int64_t tag);

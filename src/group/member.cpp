@@ -5,6 +5,7 @@
 #include "group/host_calls.hpp"
 #include "group/perform.hpp"
 #include "group/place.hpp"
+#include "state/timing.hpp"
 
 namespace sennit {
 
@@ -60,7 +61,21 @@ bool Member::is_in_plain_body() {
 
 bool Member::is_short(const Request& request, const Round& round) const {
   return request.overlap == Overlap::harmless && request.lane() == Lane::cpu &&
-         is_one_round(request, round, *layout);
+         is_one_round(request, round, *layout) && !must_check_for_nan(request.signature);
+}
+
+// An inline call reads the clock after it has sent, while it would be waiting for its peers anyway.
+Timeline::Position Member::begin_inline(const Signature& signature, std::uint64_t number) {
+  return timeline().add(
+      TimedCall::of(signature, number, state.channels.group_handle(), TimedCall::State::arrived));
+}
+
+// Such a call lasts a few microseconds at most, which is not worth a second reading, unless it has
+// yielded its core or crossed a network.
+void Member::end_inline(Timeline::Position position) {
+  TimedCall& timed = timeline().at(position);
+  if (engine().is_oversubscribed() || layout->host_count() > 1) timed.extend_to(timestamp());
+  timed.state = TimedCall::State::done;
 }
 
 std::vector<int> Member::send_ahead(std::span<const Request> requests) {
@@ -94,10 +109,13 @@ Work Member::collective(const Request& request, const CallOptions& options, int 
     Journal& journal = state.journals[index_of(Lane::cpu)];
     head_start.record = &journal.start(request.signature, Shape(options.shape));
     try {
-      head_start.has_run =
-          try_round(state.channels, *layout, head_start.record->hash, round, head_start.sent);
+      const std::uint64_t hash = head_start.record->hash;
+      const bool has_sent = try_send_round(state.channels, *layout, hash, round, head_start.sent);
+      head_start.position = begin_inline(request.signature, head_start.record->number);
+      head_start.has_run = has_sent && try_receive_round(state.channels, *layout, hash, round);
       if (head_start.has_run && state.channels.confirm_delivery(Lane::cpu)) {
         journal.finish();
+        end_inline(head_start.position);
         return {};
       }
     } catch (const std::exception&) {
@@ -112,25 +130,28 @@ Work Member::collective(const Request& request, const CallOptions& options, int 
 Work Member::message(Kind kind, const Buffer& data, int rank, std::int64_t tag,
                      const CallOptions& options) {
   const Engine::Guard guard(engine());
-  bool has_run = false;
+  PointToPoint::HeadStart head_start;
   if (!options.async && allows_inline_calls()) {
     watch().note_call();
     engine().note_caller();
     state.note_caller(Lane::envelopes);
     Matcher& matcher = state.channels.matcher();
     try {
-      has_run = kind == Kind::send ? matcher.try_send(data, rank, tag)
-                                   : matcher.try_receive(data, rank, tag);
+      if (kind == Kind::send) head_start.has_run = matcher.try_send(data, rank, tag);
+      head_start.position =
+          begin_inline(PointToPoint::signature_of(state.roster, kind, data, rank, tag), 0);
+      if (kind == Kind::recv) head_start.has_run = matcher.try_receive(data, rank, tag);
     } catch (const std::exception&) {
       fail_because(std::current_exception());
       std::rethrow_exception(error_for_call());
     }
-    if (has_run &&
+    if (head_start.has_run &&
         (kind == Kind::recv || state.channels.channel(rank, Lane::envelopes).confirm_delivery())) {
+      end_inline(head_start.position);
       return Operation::done_work(rank);
     }
   }
-  return run<PointToPoint>(options, kind, data, rank, tag, has_run);
+  return run<PointToPoint>(options, kind, data, rank, tag, PointToPoint::HeadStart(head_start));
 }
 
 template <class Type, class... Arguments>
@@ -218,6 +239,7 @@ void Member::start(Operation& operation) {
   if (is_sequence(lane)) sequencer(lane).note_start(operation);
   operation.stage = Operation::Stage::running;
   state.pending.push(operation);
+  if (!operation.is_place()) begin_timing(timeline(), state, operation);
   if (process_->settings.log.shows(LogLevel::debug)) [[unlikely]] {
     write_log(LogLevel::debug, concat("rank ", state.roster.global(state.roster.rank), ": ",
                                       describe(operation.record, lane, state.roster.name)));
@@ -239,6 +261,7 @@ void Member::finish(Operation& operation, std::exception_ptr error) {
   if (had_turn && !error && !operation.is_place()) state.journals[index_of(lane)].finish();
   operation.stage = Operation::Stage::ended;
   if (error) operation.error = std::move(error);
+  end_timing(timeline(), state, operation, operation.error != nullptr);
   operation.stop();
   engine().unschedule(operation);
   engine().call_ended();

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "collectives/call.hpp"
+#include "collectives/nan_check.hpp"
 #include "collectives/round.hpp"
 #include "group/cuda_calls.hpp"
 #include "group/membership.hpp"
@@ -94,8 +95,12 @@ class Member final : GroupState::Owner, public std::enable_shared_from_this<Memb
   [[nodiscard]] Process& process() const { return *process_; }
   [[nodiscard]] Engine& engine() const { return process_->engine; }
   [[nodiscard]] Watch& watch() const { return process_->watch(); }
+  [[nodiscard]] Timeline& timeline() const { return process_->timeline; }
   [[nodiscard]] const WaitHooks& hooks() const { return hooks_; }
   [[nodiscard]] Duration timeout() const { return timeout_; }
+  [[nodiscard]] bool must_check_for_nan(const Signature& call) const {
+    return checks_nan_ && reduces(call.kind) && can_be_nan(call.dtype);
+  }
   Sequencer& sequencer(Lane lane) { return sequencers_[index_of(lane)]; }
   Workspace& workspace(Lane lane) { return workspaces_[index_of(lane)]; }
 
@@ -105,7 +110,7 @@ class Member final : GroupState::Owner, public std::enable_shared_from_this<Memb
   CudaSlot cuda;
 
  private:
-  friend class Membership;  // for the Process that a subgroup shares
+  friend class Membership;  // which completes the join, and shares the Process with a subgroup
 
   Member(std::shared_ptr<Process> process, Roster roster, const GroupOptions& options);
   ~Member() = default;
@@ -114,6 +119,8 @@ class Member final : GroupState::Owner, public std::enable_shared_from_this<Memb
   [[nodiscard]] bool allows_inline_collective();
   [[nodiscard, gnu::noinline]] bool is_in_plain_body();
   [[nodiscard]] bool is_short(const Request& request, const Round& round) const;
+  Timeline::Position begin_inline(const Signature& signature, std::uint64_t number);
+  void end_inline(Timeline::Position position);
   template <class Type, class... Arguments>
   [[gnu::noinline]] Work run(const CallOptions& options, const Arguments&... arguments);
   [[gnu::noinline]] void order_among_callbacks(Operation& operation, Place* place);
@@ -125,6 +132,8 @@ class Member final : GroupState::Owner, public std::enable_shared_from_this<Memb
 
   WaitHooks hooks_;
   Duration timeout_;
+  bool checks_nan_ =
+      false;  // true if any member has asked for that; fixed once the group is joined
   std::array<Sequencer, kSequences> sequencers_;
   std::array<Workspace, kSequences> workspaces_;
 };

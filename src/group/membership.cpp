@@ -136,8 +136,9 @@ void Membership::meet(const std::function<void(Rendezvous&)>& how) {
   Process& process = member_.process();
   Roster& roster = state_.roster;
   const Engine::Guard guard(process.engine);
-  roster.table->set(roster.rank, {process.connector().self(), random_word(),
-                                  state_.channels.group_handle(), cores, descriptor_limit()});
+  roster.table->set(roster.rank,
+                    {process.connector().self(), random_word(), state_.channels.group_handle(),
+                     cores, descriptor_limit(), process.settings.checks_nan});
   Rendezvous meeting(process.dispatcher(), roster, member_.hooks().check_interrupt);
   process.watch().joining(process.watch().add(state_), meeting, member_.timeout());
   meeting_ = &meeting;
@@ -181,6 +182,7 @@ void Membership::complete_join() {
   all.reserve(roster.members().size());
   for (const MemberInfo& member : roster.members()) all.push_back(&member.cores);
   if (is_oversubscribed(roster[roster.rank].cores, all)) process.engine.set_oversubscribed();
+  member_.checks_nan_ = std::ranges::any_of(roster.members(), &MemberInfo::checks_nan);
   state_.note_caller(Lane::envelopes);
   process.watch().joined(state_);
   if (const Settings& settings = process.settings; settings.log.shows(LogLevel::info)) {

@@ -4,6 +4,7 @@
 #include "group/cuda_state.hpp"
 #include "group/host_calls.hpp"
 #include "group/member.hpp"
+#include "state/timing.hpp"
 #include "watch/disagreement.hpp"
 
 namespace sennit {
@@ -114,6 +115,7 @@ void MessageRun::resume() {
   retry_at_ = must_retry ? Clock::now() + kMessageRetryTime : Instant::max();
   const bool has_gpu_work = reached < steps_.step_of(steps_.pieces);
   blocks_stream = script->is_whole && has_gpu_work && reached >= steps_.first;
+  if (blocks_stream) note_arrival(member.timeline(), *this);
   is_queued_send = script->is_whole && is_send_ && reached == 0;
   const bool waits_for_gpu = host_ ? host_->waits_for_gpu() : reached < steps_.first;
   set_polled(must_retry || (script->is_whole && waits_for_gpu));

@@ -4,6 +4,7 @@
 #include "group/member.hpp"
 #include "group/place.hpp"
 #include "runtime/thread.hpp"
+#include "state/timing.hpp"
 #include "watch/disagreement.hpp"
 #include "watch/evidence.hpp"
 
@@ -79,6 +80,7 @@ bool Operation::wait(Duration limit) {
 
 bool Operation::await(Duration limit) {
   const Waiter waiter(*this);
+  if (envelope != nullptr) note_arrival(member.timeline(), *this);
   const WaitHooks& hooks = member.hooks();
   const bool has_hooks = hooks.check_interrupt != nullptr || hooks.call_site != nullptr;
   const Duration first = has_hooks ? std::min(limit, kFirstHookTime) : limit;

@@ -1,8 +1,10 @@
 #include "group/perform.hpp"
 
+#include <cmath>
 #include <vector>
 
 #include "collectives/collectives.hpp"
+#include "collectives/nan_check.hpp"
 #include "collectives/selector.hpp"
 
 namespace sennit {
@@ -99,6 +101,30 @@ bool is_one_round(const Request& request, const Round& round, const Layout& layo
   // a Round whatever this returns.
   return request.reduction.op != Op::premul_sum &&
          selector::takes_one_round(layout, std::max(round.input.largest(), round.output.largest()));
+}
+
+Task perform_unless_nan(Call& call, const Request& request, const Roster& roster) {
+  const Signature& signature = request.signature;
+  const ConstParts input =
+      is_in_place(signature.kind) ? ConstParts(request.output.whole) : request.input;
+  bool has_nan = signature.op == Op::premul_sum && std::isnan(request.reduction.factor);
+  for (const ConstBuffer& part : buffers_of(input)) {
+    ConstBytes rest = bytes_of(part);
+    for (; rest.size() > selector::kLocalCopyBytes;
+         rest = rest.subspan(selector::kLocalCopyBytes)) {
+      has_nan = has_nan || holds_nan(signature.dtype, rest.first(selector::kLocalCopyBytes));
+      co_await call.pause();
+    }
+    has_nan = has_nan || holds_nan(signature.dtype, rest);
+  }
+  const auto ranks = static_cast<std::size_t>(roster.size());
+  const Bytes flags(call.allocate_scratch(ranks), ranks);
+  const Bytes own = flags.subspan(static_cast<std::size_t>(roster.rank), 1);
+  own.front() = static_cast<std::byte>(has_nan);
+  const Request exchange(roster, Kind::all_gather, ConstBuffer(own), Buffer(flags));
+  co_await perform(call, exchange);
+  throw_if_flagged(flags, Lane::cpu);
+  co_await perform(call, request);
 }
 
 Task finish_delivery(Call& call) { co_await call.delivered(); }

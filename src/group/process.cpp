@@ -38,6 +38,13 @@ Process::Services::Services(Process& process, const ProcessInfo& self)
     trimmer.note_use();
     connector.note_use();
   };
+  watch.own_pace = [&process] { return measure_pace(process.timeline.calls()); };
+  try {
+    if (!process.settings.record.empty()) recorder.emplace(process.loop, watch, process.timeline);
+  } catch (const Error& error) {
+    process.settings.log.warn("keeping no record in ", in_quotes(process.settings.record), ": ",
+                              message_of(error));
+  }
   try {
     status.emplace(process.loop, watch);
   } catch (const Error& error) {

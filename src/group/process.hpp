@@ -9,6 +9,7 @@
 #include "connect/connector.hpp"
 #include "connect/rendezvous.hpp"
 #include "links/trimmer.hpp"
+#include "record/recorder.hpp"
 #include "runtime/thread.hpp"
 #include "watch/status.hpp"
 
@@ -38,6 +39,7 @@ class Process {
   const TlsContext* const tls = TlsContext::for_secret(settings.secret);
   Engine engine;
   Arena arena;
+  Timeline timeline;
   EventLoop loop;
   bool has_warned_of_descriptors = false;  // guarded by the lock
 
@@ -53,6 +55,7 @@ class Process {
     Trimmer trimmer;
     Watch watch;
     std::optional<StatusServer> status;
+    std::optional<record::Recorder> recorder;
   };
 
   std::uint32_t generation_ = fork_generation();

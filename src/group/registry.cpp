@@ -95,11 +95,12 @@ std::shared_ptr<Member> register_member(int rank, int size, const GroupOptions& 
   auto& registry = per_process<Registry>();
   const std::scoped_lock lock(registry.mutex);
   std::erase_if(registry.entries, [](const auto& entry) { return entry.member.expired(); });
+  const int own = options.global_ranks.empty() ? rank : options.global_ranks[std::size_t(rank)];
+  if (registry.entries.empty()) set_log_rank(own);
   try {
     if (!process) process = registry.find_process(rank, options.name, settings);
   } catch (const std::exception& error) {
     if (!is_local_error(error)) throw;
-    const int own = options.global_ranks.empty() ? rank : options.global_ranks[std::size_t(rank)];
     throw cannot_join(own, concat("pid ", getpid()), options.name, message_of(error));
   }
   std::shared_ptr<Member> member = Member::create(process, rank, size, options);

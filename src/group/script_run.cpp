@@ -8,6 +8,7 @@
 #include "cuda/tuning.hpp"
 #include "group/member.hpp"
 #include "runtime/thread.hpp"
+#include "state/timing.hpp"
 
 namespace sennit {
 namespace {
@@ -44,6 +45,7 @@ bool ScriptRun::read_mark() {
   const std::uint32_t mark = is_over ? script->marks() : script->reached();
   if (mark <= reached) return false;
   reached = mark;
+  if (envelope == nullptr) note_arrival(member.timeline(), *this);
   ++transfers.moves;
   return true;
 }

@@ -259,7 +259,9 @@ std::byte* Channel::destination(const Frame& frame) {
   const bool is_next = arrivals_.empty() && !incoming_.empty() &&
                        frame.kind == static_cast<unsigned>(FrameKind::data) &&
                        fits(incoming_.front(), frame.label, frame.length);
-  return is_next ? incoming_.front().data : nullptr;
+  if (!is_next) return nullptr;
+  note_heard(*incoming_.front().transfers);
+  return incoming_.front().data;
 }
 
 bool Channel::admit(const Frame& frame) {
@@ -269,7 +271,10 @@ bool Channel::admit(const Frame& frame) {
   const auto gain = static_cast<std::int32_t>(frame.credit - static_cast<std::uint32_t>(allowed_));
   if (gain > 0) {
     allowed_ += gain;
-    if (!outgoing_.empty()) wait_for_turn();
+    if (!outgoing_.empty()) {
+      note_heard(*outgoing_.front().transfers);
+      wait_for_turn();
+    }
   }
   const auto kind = static_cast<FrameKind>(frame.kind);
   if (kind == FrameKind::origin) origin_received_ = Origin(frame.label);
@@ -315,6 +320,7 @@ bool Channel::consume(std::uint64_t label, Origin origin, ConstBytes payload, Bl
     }
     return false;
   }
+  note_heard(transfers);
   if (message.slot != nullptr) {
     *message.slot = holder ? std::move(holder) : router_.arena().copy_of(payload);
   } else {

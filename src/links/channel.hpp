@@ -117,6 +117,7 @@ class Channel : public Chained<Channel> {
   // Ends one wait for the release or the delivery of a frame.
   void complete(Transfers& transfers) {
     --completions_due_;
+    note_traffic(transfers);
     transfers.finish_one(transfers.sending);
   }
 
@@ -132,6 +133,15 @@ class Channel : public Chained<Channel> {
   Sent transmit(FrameKind kind, std::uint64_t label, std::size_t length, const Payload& payload);
   bool transmit_header(FrameKind kind, std::uint64_t label = 0) {
     return transmit(kind, label, 0, {}) != Sent::no_room;
+  }
+  void note_traffic(Transfers& transfers) const {
+    if (peer_.traits().crosses_network) transfers.heard.last_remote = rank_;
+  }
+  // Records that a frame has shown the other rank to be in the call of `transfers`.
+  void note_heard(Transfers& transfers) {
+    const std::uint64_t serial = transfers.heard.serial;
+    if (std::exchange(heard_serial_, serial) != serial) transfers.hear(rank_);
+    note_traffic(transfers);
   }
   void note_sent(Sent sent);
   void expect_completion(Transfers& transfers);
@@ -175,6 +185,7 @@ class Channel : public Chained<Channel> {
   std::size_t front_received_ = 0;  // the bytes of incoming_.front() that have arrived
   std::uint64_t frames_received_ = 0;
   Origin origin_received_;
+  std::uint64_t heard_serial_ = 0;
 };
 
 }  // namespace sennit

@@ -52,6 +52,7 @@ class Link : public Source {
     std::size_t frame_size;  // the best payload size for the frames of a long message
     std::size_t depth;       // the bytes to keep in flight, beyond kBaseCredit, to fill the link
     int looks;               // the number of calls to peek() that lasts a few round trips
+    bool crosses_network = false;
   };
 
   // The oldest frame that has arrived and has not been consumed.
@@ -100,6 +101,8 @@ class Link : public Source {
   virtual void settle() {}
   [[nodiscard]] virtual bool is_settled() const { return true; }
   [[nodiscard]] virtual Condition condition() const { return Condition::sound; }
+  // Returns the least time that a frame takes to arrive. This may take a system call.
+  [[nodiscard]] virtual Duration latency() const { return {}; }
   // Returns the session of a link whose connections can be made again, or else null.
   [[nodiscard]] virtual tcp::Session* session() { return nullptr; }
   // Returns true if the link can be destroyed: it has closed, and no BlockRef refers to its memory.

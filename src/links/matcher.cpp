@@ -125,6 +125,7 @@ void Matcher::start_bulk(int destination, std::uint64_t serial) {
   Envelope* envelope = offered_.front({destination, serial});
   if (envelope == nullptr) throw_malformed("an answer to no offer");
   delist(offered_, offer_key(*envelope), *envelope);
+  envelope->transfers.hear(destination);
   const RequestToSend& offer = envelope->offer;
   if (offer.head > 0) channels_.has_unanswered_head(destination) = false;
   if (offer.has_body()) {
@@ -191,6 +192,7 @@ void Matcher::deliver(const Frame& frame, const std::byte* payload, BlockRef& ho
 void Matcher::match(Envelope& envelope, const Arrival& arrival, ConstBytes payload) {
   Transfers& transfers = envelope.transfers;
   envelope.rank = arrival.source;
+  transfers.hear(arrival.source);
   const std::uint64_t bytes = arrival.offer ? arrival.offer->bytes : payload.size();
   if (bytes != envelope.data.bytes() || arrival.label != label_of(envelope)) {
     envelope.mismatch = {dtype_in(arrival.label), bytes, (arrival.label & kOnDevice) != 0};

@@ -17,6 +17,15 @@ struct Mismatch {
   std::uint64_t label;
 };
 
+// What a call has heard from its peers, which tells waiting for them from moving data.
+struct Heard {
+  std::uint64_t serial =
+      0;                  // tells a channel that its next frame is the call's first from its rank
+  std::int64_t time = 0;  // the timestamp() of the latest such first frame
+  int latest = -1;        // the rank that sent it
+  int last_remote = -1;   // the rank with which data last crossed a network
+};
+
 class Transfers {
  public:
   Transfers(Engine& engine, Job& job) : engine_(engine), job_(job) {}
@@ -38,11 +47,18 @@ class Transfers {
     }
   }
 
+  // Records that `rank` has shown, just now, that it is in the call.
+  void hear(int rank) {
+    heard.time = timestamp();
+    heard.latest = rank;
+  }
+
   int sending = 0;          // queued messages, borrowed payloads and awaited deliveries
   int receiving = 0;        // posted receives that are not complete
   std::uint64_t moves = 0;  // grows with any progress; while it does, the call is not stuck
   Origin origin;            // the call's origin, merged with those of the frames received
   std::optional<Mismatch> mismatch;
+  Heard heard;
 
  private:
   Engine& engine_;

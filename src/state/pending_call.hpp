@@ -8,7 +8,7 @@
 #include "base/chain.hpp"
 #include "base/clock.hpp"
 #include "links/matcher.hpp"
-#include "state/signature.hpp"
+#include "state/timeline.hpp"
 
 namespace sennit {
 
@@ -58,6 +58,8 @@ struct PendingCall : Chained<PendingCall> {
   std::atomic<bool> is_expected = false;  // a stream has been made to wait for the call; likewise
   std::string site;                       // where in the user's program a thread waits for the call
   std::optional<Notes> notes;
+  TimedCall timed;                  // a copy of its entry in the Timeline
+  Timeline::Position position = 0;  // of that entry
 };
 
 }  // namespace sennit

@@ -8,7 +8,7 @@
 namespace sennit {
 namespace {
 
-struct Pace {
+struct Cadence {
   // The root stops waiting for a wave once no answer has come for this long. It then sends a second
   // wave, since a process may have frozen with others' reports.
   Duration patience;
@@ -21,9 +21,9 @@ struct Pace {
   Duration pause_per_process;
 };
 
-constexpr Pace pace_of(Urgency urgency) {
-  return urgency == Urgency::urgent ? Pace{200ms, 3ms, 40ms, 20us}
-                                    : Pace{500ms, 10ms, 200ms, 250us};
+constexpr Cadence pace_of(Urgency urgency) {
+  return urgency == Urgency::urgent ? Cadence{200ms, 3ms, 40ms, 20us}
+                                    : Cadence{500ms, 10ms, 200ms, 250us};
 }
 
 // A wave ends after this many times its patience, even if answers still come.
@@ -73,13 +73,14 @@ std::uint64_t JobQuery::draw() const { return mix(connections_.self().id, latest
 void JobQuery::consider() {
   if (Clock::now() - last_join_ > kSlownessMemory) slowness_ = 0;
   if (part_ || start_timer_.is_set() || !has_due_concern()) return;
-  const Pace pace = pace_of(urgency_);
+  const Cadence cadence = pace_of(urgency_);
   const int size = client_.job_size();
   const Duration pause =
-      pause_from_ ? *pause_from_ + pace.pause + size * pace.pause_per_process - Clock::now() : 0s;
+      pause_from_ ? *pause_from_ + cadence.pause + size * cadence.pause_per_process - Clock::now()
+                  : 0s;
   const double slots = std::log2(1 + (std::ldexp(static_cast<double>(~draw()), -64) * size));
   start_timer_.fire_within(std::max<Duration>(pause, 0s) +
-                           std::chrono::duration_cast<Duration>(slots * pace.slot));
+                           std::chrono::duration_cast<Duration>(slots * cadence.slot));
 }
 
 // Leaves any earlier wave without a word, since the new wave will reach its other processes too.
@@ -95,7 +96,7 @@ JobQuery::Part& JobQuery::join(const notice::Ask& ask, ProcessId parent) {
   for (const Concern& concern : joined.concerns) {
     add_claim(joined, {concern.key, concern.rank, connections_.self().id});
   }
-  joined.reports.add(client_.report());
+  joined.reports.add(client_.report(urgency_));
   for (const ProcessId peer : connections_.connected_peers()) {
     if (peer != parent) joined.asked.insert(peer);
   }
@@ -286,7 +287,7 @@ void JobQuery::deliver(const Part& part, const notice::Outcome& outcome) {
       const auto set = decode<ReportSet>(outcome.reports);
       if (!set) throw_malformed("malformed reports");
       unpacked = set->unpack();
-      (*unpacked)[connections_.self().id] = client_.report();
+      (*unpacked)[connections_.self().id] = client_.report(urgency_);
     }
     concern.conclude(is_own && unpacked ? &*unpacked : nullptr);
   }

@@ -37,7 +37,7 @@ class JobQuery {
  public:
   class Client {
    public:
-    [[nodiscard]] virtual Report report() const = 0;
+    [[nodiscard]] virtual Report report(Urgency urgency) const = 0;
     // Returns the concerns that this process has now. It changes nothing.
     virtual std::vector<Concern> concerns(Urgency urgency) = 0;
     [[nodiscard]] virtual int job_size() const = 0;

@@ -11,6 +11,7 @@
 
 #include "connect/link_report.hpp"
 #include "state/group_state.hpp"
+#include "state/pace.hpp"
 
 namespace sennit {
 
@@ -107,7 +108,7 @@ struct Report {
 
   static auto fields(auto& self) {
     return std::tie(self.process, self.host, self.pid, self.views, self.last_error, self.cut_off,
-                    self.tcp);
+                    self.tcp, self.pace);
   }
 
   ProcessId process = 0;
@@ -119,6 +120,7 @@ struct Report {
   std::optional<Failure> last_error;
   std::vector<ProcessId> cut_off;  // peers whose hosts have stopped acknowledging
   std::optional<LinkList> tcp{};   // empty if the process uses no TCP
+  std::optional<Pace> pace{};      // never in an urgent query
 };
 
 using Reports = std::map<ProcessId, Report>;

@@ -7,6 +7,7 @@
 
 #include "base/json.hpp"
 #include "watch/blame.hpp"
+#include "watch/slowness.hpp"
 
 namespace sennit {
 namespace {
@@ -18,11 +19,20 @@ constexpr std::uint64_t kSlowMilliseconds = 1000;
 // Names and messages may come from other processes, and end up on a terminal.
 std::string printable_json(std::string_view text) { return json::text(printable(text)); }
 
-std::string job_json(const std::string& job, bool healthy, std::string_view verdict,
-                     std::span<const std::string> rows) {
+struct Health {
+  bool is_healthy;
+  std::string verdict;
+  std::vector<int> blamed{};
+};
+
+std::string job_json(const std::string& job, const Health& health,
+                     std::span<const std::string> rows, const Slowness& slowness = {}) {
   return json::object({{"job", job},
-                       {"healthy", json::boolean(healthy)},
-                       {"verdict", printable_json(verdict)},
+                       {"healthy", json::boolean(health.is_healthy)},
+                       {"verdict", printable_json(health.verdict)},
+                       {"blamed", json::numbers(health.blamed)},
+                       {"straggler", slowness.straggler_json()},
+                       {"slow_link", slowness.link_json()},
                        {"ranks", json::list(rows)}});
 }
 
@@ -68,9 +78,6 @@ struct Row {
     };
     const Record shown = call != nullptr ? *call : Record{};
     const Wait waiting = wait != nullptr ? *wait : Wait{};
-    std::vector<std::string> ranks;
-    ranks.reserve(awaited.size());
-    for (const int other : awaited) ranks.push_back(json::number(other));
     return json::object(
         {{"rank", json::number(rank)},
          {"process", json::text(concat(process->id))},
@@ -82,7 +89,7 @@ struct Row {
          {"number", or_null(shown.number != 0, json::number(shown.number))},
          {"milliseconds", or_null(wait != nullptr, json::number(waiting.milliseconds))},
          {"site", or_null(!waiting.site.empty(), printable_json(waiting.site))},
-         {"waiting_for", json::list(ranks)},
+         {"waiting_for", json::numbers(awaited)},
          {"links", json::list(links)},
          {"unlisted_links", json::number(unlisted_links)}});
   }
@@ -136,10 +143,10 @@ Row row_of(const Evidence& evidence, int rank) {
   return row;
 }
 
-// Returns whether the job is healthy, and a line that explains its longest wait or else a failure.
-std::pair<bool, std::string> verdict(const Watch::Groups& groups, const Evidence& world) {
+// The verdict explains the job's longest wait, or else a failure.
+Health health_of(const Watch::Groups& groups, const Evidence& world) {
   std::uint64_t longest = kSlowMilliseconds;
-  std::string text;
+  std::optional<Health> held_up;
   for (const auto& [group_handle, group] : groups) {
     if (!group.state.is_joined) continue;
     const Evidence evidence(group.roster, world.reports);
@@ -156,15 +163,19 @@ std::pair<bool, std::string> verdict(const Watch::Groups& groups, const Evidence
       }
     }
     if (slowest == nullptr) continue;
-    text = concat(find_blame(evidence, waiter, *slowest, group.roster.name).summary,
-                  ": waiting for ", seconds_text(std::chrono::milliseconds(longest)), " in ",
-                  describe(*slowest, group.roster.name));
+    const Blame blame = find_blame(evidence, waiter, *slowest, group.roster.name);
+    held_up = {
+        false,
+        concat(blame.summary, ": waiting for ", seconds_text(std::chrono::milliseconds(longest)),
+               " in ", describe(*slowest, group.roster.name)),
+        blame.ranks};
   }
-  if (!text.empty()) return {false, text};
+  if (held_up) return *held_up;
   for (const auto& [process, report] : world.reports) {
     for (const View& view : report.views) {
       if (view.failure)
-        return {false, view.failure->message.substr(0, view.failure->message.find('\n'))};
+        return {false, view.failure->message.substr(0, view.failure->message.find('\n')),
+                view.failure->ranks};
     }
   }
   for (const auto& [process, report] : world.reports) {
@@ -183,15 +194,18 @@ std::pair<bool, std::string> verdict(const Watch::Groups& groups, const Evidence
       const Departure* departure = world.departure(rank);
       if (departure != nullptr && departure->farewell) continue;
       if (!is_in_sight(world, rank)) continue;
-      return {false, concat(world.introduce(rank), " is ",
-                            name(world.why_silent(world.roster[rank].process.id)))};
+      return {false,
+              concat(world.introduce(rank), " is ",
+                     name(world.why_silent(world.roster[rank].process.id))),
+              {world.roster.global(rank)}};
     }
     const auto [view, wait] = main_wait(report->second);
     if (wait != nullptr && wait->thread != 0 && wait->milliseconds > kSlowMilliseconds) {
       Wait direct = *wait;
       direct.call.number = 0;
-      return {false, concat(find_blame(world, rank, direct, view->name).summary, ": waiting in ",
-                            describe(*wait, view->name))};
+      const Blame blame = find_blame(world, rank, direct, view->name);
+      return {false, concat(blame.summary, ": waiting in ", describe(*wait, view->name)),
+              blame.ranks};
     }
   }
   return {true, "no call has been waiting for long"};
@@ -210,7 +224,7 @@ const WatchedGroup* largest(const Watch::Groups& groups) {
 std::string describe_joining(const Watch::Groups& groups, const ProcessInfo& self) {
   const WatchedGroup* group = groups.empty() ? nullptr : &groups.begin()->second;
   if (group == nullptr || !group->joining) {
-    return job_json(json::kNull, true, "no group is open", {});
+    return job_json(json::kNull, {true, "no group is open"}, {});
   }
   const Roster& roster = group->roster;
   const Wait wait = WatchedGroup::wait_of(*group->joining, Clock::now());
@@ -223,7 +237,7 @@ std::string describe_joining(const Watch::Groups& groups, const ProcessInfo& sel
                 roster.global(group->joining->meeting->awaited())};
   const std::string text =
       concat("waiting for all ", roster.size(), " ranks to join group ", in_quotes(roster.name));
-  return job_json(json::kNull, false, text, std::array{row.json()});
+  return job_json(json::kNull, {false, text}, std::array{row.json()});
 }
 
 std::string describe_job(const Watch& watch, const Reports& reports) {
@@ -234,8 +248,10 @@ std::string describe_job(const Watch& watch, const Reports& reports) {
   rows.reserve(world->roster.members().size());
   for (int rank = 0; rank < world->roster.size(); ++rank)
     rows.push_back(row_of(evidence, rank).json());
-  const auto [healthy, text] = verdict(watch.groups(), evidence);
-  return job_json(json::text(concat(world->roster.id())), healthy, text, rows);
+  Health health = health_of(watch.groups(), evidence);
+  const Slowness slowness = find_slowness(evidence);
+  if (health.is_healthy && !slowness.text.empty()) health.verdict = slowness.text;
+  return job_json(json::text(concat(world->roster.id())), health, rows, slowness);
 }
 
 }  // namespace

@@ -63,6 +63,7 @@ WatchedGroup& Watch::add(GroupState& state) {
 
 void Watch::joining(WatchedGroup& group, Rendezvous& meeting, Duration timeout) {
   group.joining = {&meeting, timeout, this_thread(), hang_detector_.new_notes(Clock::now())};
+  on_change();
   keep_ticking();
 }
 
@@ -79,6 +80,7 @@ void Watch::joined(GroupState& state) {
     group->joining.reset();
     std::erase_if(group->lost, [&](ProcessId id) { return state.roster.rank_of(id) < 0; });
   }
+  on_change();
   spread_failure(state, 0);
 }
 
@@ -103,8 +105,10 @@ void Watch::say_farewell(const WatchedGroup& group, int rank) {
 }
 
 void Watch::remove(const GroupState& state) {
+  if (find(state) == nullptr) return;
+  on_change();
   const auto entry = groups_.extract(state.channels.group_handle());
-  if (!entry) return;
+  on_change();
   WatchedGroup& group = entry.mapped();
   say_farewell(group);
   warn_of_unseen_disagreement(group);
@@ -264,6 +268,7 @@ void Watch::accept(GroupState& state, const Failure& failure, ProcessId from) {
   }
   is_news |= failure.while_joining && !std::exchange(known.while_joining, true);
   if (!is_news) return;
+  on_change();
   // The other members are told before any local call ends, since its caller may end the process.
   if (group != nullptr && group->joining && known.while_joining) {
     group->joining->meeting->abandon(known.error());
@@ -287,16 +292,22 @@ void Watch::tell_neighbours(const Roster& roster, ProcessId except,
   }
 }
 
-Report Watch::report() const {
+Report Watch::report(Urgency urgency) const {
   const ProcessInfo& self = connections_.self();
-  Report report{self.id, self.host, self.pid, {}, last_error(), {}};
+  Report report{self.id, self.host, self.pid, {}, last_error(), cut_off_peers()};
   report.tcp = list_links(connections_.link_reports(), job_size());
+  if (urgency == Urgency::routine) report.pace = own_pace();
   const Instant now = Clock::now();
   for (const auto& [group_handle, group] : groups_) report.views.push_back(group.view(now));
-  for (const ProcessId peer : connections_.connected_peers()) {
-    if (connections_.silence(peer) > kCutOffSilence) report.cut_off.push_back(peer);
-  }
   return report;
+}
+
+std::vector<ProcessId> Watch::cut_off_peers() const {
+  std::vector<ProcessId> peers;
+  for (const ProcessId peer : connections_.connected_peers()) {
+    if (connections_.silence(peer) > kCutOffSilence) peers.push_back(peer);
+  }
+  return peers;
 }
 
 void Watch::ask_for_reports(std::function<void(const Reports&)> use) {
@@ -335,6 +346,7 @@ void Watch::on_connected(ProcessId peer) {
 }
 
 void Watch::on_lost(ProcessId peer) {
+  on_loss(peer);
   for (auto& [group_handle, group] : groups_) {
     const Roster& roster = group.roster;
     const int rank = roster.rank_of(peer);

@@ -68,6 +68,8 @@ class Watch final : public Connections::Client, JobQuery::Client {
   void request_link(const WatchedGroup& group, int rank);
   // Returns true if the process's host has refused the last control connection to it.
   [[nodiscard]] bool is_refused_by(ProcessId process) const;
+  // Returns the connected processes whose hosts have stopped acknowledging.
+  [[nodiscard]] std::vector<ProcessId> cut_off_peers() const;
   // Has `use` called with the reports of a routine job query. It replaces any that is waiting.
   void ask_for_reports(std::function<void(const Reports&)> use);
 
@@ -81,6 +83,12 @@ class Watch final : public Connections::Client, JobQuery::Client {
 
   // Called at each tick. The watch ticks while calls are made, and for a second afterwards.
   std::function<void()> on_tick = [] {};
+  // Called when a group is being joined, has been joined, has failed, is about to be removed and
+  // has been removed. Neither this nor the next may throw.
+  std::function<void()> on_change = [] {};
+  // Called when a process's control connection has closed for good.
+  std::function<void(ProcessId)> on_loss = [](ProcessId) {};
+  std::function<std::optional<Pace>()> own_pace = [] { return std::nullopt; };
 
  private:
   static constexpr Duration kTickPeriod = 50ms;
@@ -107,7 +115,7 @@ class Watch final : public Connections::Client, JobQuery::Client {
   void tell_neighbours(const Roster& roster, ProcessId except,
                        const std::function<Notice(std::uint32_t)>& make);
 
-  [[nodiscard]] Report report() const override;
+  [[nodiscard]] Report report(Urgency urgency) const override;
   std::vector<Concern> concerns(Urgency urgency) override;
   [[nodiscard]] int job_size() const override;
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import subprocess
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,13 +15,14 @@ from sennit.doctor.report import Finding
 from sennit.errors import Error
 
 _PROGRAM = "sennit-doctor"
+_WARNING = re.compile(r"^.*?sennit: warning: ", re.MULTILINE)
 
 
 def ask(mode: str) -> tuple[Any, list[str]]:
     """Runs the program, and returns its answer and the warnings that the core gave meanwhile."""
     # Descriptors stay open, since a launcher passes some of its information through them.
     result = subprocess.run([locate(_PROGRAM), mode], capture_output=True, close_fds=False)
-    warnings = result.stderr.decode(errors="replace").split("sennit: warning: ")[1:]
+    warnings = _WARNING.split(result.stderr.decode(errors="replace"))[1:]
     return _parse(result.stdout, result.returncode), [warning.strip() for warning in warnings]
 
 

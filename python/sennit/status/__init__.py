@@ -64,8 +64,11 @@ def _print(found: Survey, as_json: bool) -> None:
 
 def _drawing(found: Survey) -> Iterator[RenderableType]:
     for job in found.jobs:
-        yield text(job.verdict, "bold green" if job.healthy else "bold red")
+        is_slow = job.straggler is not None or job.slow_link
+        colour = "red" if not job.healthy else "yellow" if is_slow else "green"
+        yield text(job.verdict, f"bold {colour}")
         yield from table.draw(job.ranks)
+        yield from table.draw_stacks(job.ranks)
         yield from table.draw_links(job.ranks)
     if not found.jobs:
         yield text("No job of yours was found on this host.")

@@ -9,11 +9,12 @@ from typing import Any
 
 from sennit._paths import TcpLink
 from sennit._terminal import rank_list
-from sennit.status import client
+from sennit.status import client, stacks
 from sennit.status.client import StatusServer
 
 _MOST_AT_ONCE = 256
 _MOST_PIDS = 12
+_MOST_STACKS = 3
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Rank:
     waiting_for: list[int] = field(default_factory=list)
     links: list[TcpLink] = field(default_factory=list)
     unlisted_links: int = 0
+    stack: list[str] | None = None
 
     @classmethod
     def parse(cls, row: Any) -> "Rank":
@@ -49,6 +51,9 @@ class Job:
     healthy: bool
     verdict: str
     ranks: list[Rank]
+    blamed: list[int] = field(default_factory=list)
+    straggler: int | None = None
+    slow_link: list[int] | None = None
 
 
 @dataclass
@@ -68,6 +73,7 @@ class _Answers:
         self.jobs: dict[str, Job] = {}
         self.joining: dict[str, Job] = {}  # by verdict, which names the group and its size
         self.described: set[str] = set()  # the identities of the processes in those jobs
+        self.absent: dict[str, list[Rank]] = {}  # by identity: blamed, and in no call
         self.silent: list[StatusServer] = []
         self.barred: list[StatusServer] = []
         self.garbled: list[StatusServer] = []
@@ -93,7 +99,19 @@ class _Answers:
         document = json.loads(answer.decode(errors="replace"))
         rows = document["ranks"]
         ranks = [Rank.parse(row) for row in rows]
-        job = Job(document["job"], document["healthy"], document["verdict"], ranks)
+        # A job of an earlier release says nothing of the last three.
+        job = Job(
+            document["job"],
+            document["healthy"],
+            document["verdict"],
+            ranks,
+            document.get("blamed", []),
+            document.get("straggler"),
+            document.get("slow_link"),
+        )
+        for rank, row in zip(ranks, rows, strict=True):
+            if rank.rank in job.blamed and rank.state == "running":
+                self.absent.setdefault(row["process"], []).append(rank)
         self.described.update(row["process"] for row in rows)
         if job.job is not None:
             if job.job not in self.jobs or self.jobs[job.job].healthy:
@@ -105,7 +123,7 @@ class _Answers:
 
 
 def survey() -> Survey:
-    """Takes at most about seven seconds, however many processes are frozen."""
+    """Takes at most about ten seconds, however many processes are frozen."""
     everyone = client.find_servers()
     own = [server for server in everyone if server.user == os.geteuid()]
     # A server queries its whole job, and processes with one parent are usually in one job. So ask
@@ -126,6 +144,12 @@ def survey() -> Survey:
         jobs.append(Job(None, False, verdict, rows))
 
     notes = []
+    absent = [server for server in own if server.process in answers.absent][:_MOST_STACKS]
+    for server, stack in zip(absent, stacks.of(absent), strict=True):
+        for row in answers.absent[server.process]:
+            row.stack = stack.frames
+        if stack.trouble and stack.trouble not in notes:
+            notes.append(stack.trouble)
     if barred := answers.undescribed(answers.barred):
         notes.append(
             f"Not shown: {_pids(barred)}, in a network namespace that you may not enter."

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from sennit._terminal import rank_list, text
+from sennit._terminal import duration, rank_list, text
 from sennit.status.jobs import Rank
 
 # A larger job has a row for each set of ranks that are doing the same.
@@ -15,6 +15,7 @@ _MOST_RANKS = 16
 _MOST_SETS = 8
 _MOST_RUNS = 3
 _MOST_LINKS = 8
+_MOST_FRAMES = 12
 _STYLES = {"running": "green", "waiting": "yellow", "joining": "yellow", "left": "dim"}
 
 
@@ -37,6 +38,16 @@ def draw(ranks: list[Rank]) -> Iterator[RenderableType]:
     yield table
     if rest := sum(map(len, sets[shown:])):
         yield text(f"and {rest} more ranks, which `sennit status --json` lists.")
+
+
+def draw_stacks(ranks: list[Rank]) -> Iterator[RenderableType]:
+    """Yields the innermost frames of each rank whose Python stack is known."""
+    for row in ranks:
+        if row.stack:
+            yield text(f"rank {row.rank} is in:", "bold")
+            yield from (text(f"  {frame}") for frame in row.stack[:_MOST_FRAMES])
+            if rest := len(row.stack[_MOST_FRAMES:]):
+                yield text(f"  and {rest} more frames, which `sennit status --json` lists.")
 
 
 def draw_links(ranks: list[Rank]) -> Iterator[RenderableType]:
@@ -90,7 +101,7 @@ def _cells(alike: list[Rank]) -> list[Text]:
         text(first.state, _STYLES.get(first.state, "bold red")),
         text(first.group or ""),
         text(_call(alike), "" if first.state == "waiting" else "dim"),
-        text(_duration(max(waits) / 1000) if waits else ""),
+        text(duration(max(waits) / 1000) if waits else ""),
         text(rank_list(awaited, _MOST_RUNS) if awaited else ""),
     ]
 
@@ -105,9 +116,3 @@ def _call(alike: list[Rank]) -> str:
     if row.state != "waiting":
         return f"last: {call}"
     return call if row.site is None else f"{call} at {row.site}"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -108,6 +108,14 @@ bool Connection::check_silence() {
   return unacknowledged_.since || incomplete_.since || position < taken_;
 }
 
+// The smoothed round trip includes delayed acknowledgements, so this reads tcpi_min_rtt. The C
+// library's tcp_info ends before that field, which is the kernel's 38th word.
+Duration Connection::shortest_round_trip() const {
+  using Words = std::array<std::uint32_t, 38>;
+  const Words info = socket_option<Words>(descriptor(), IPPROTO_TCP, TCP_INFO).value_or(Words());
+  return info.back() == UINT32_MAX ? 0us : std::chrono::microseconds(info.back());
+}
+
 bool Connection::waits_for_receiver() const {
   return path.is_tcp() && info_of(descriptor()).tcpi_unacked == 0;
 }

@@ -68,6 +68,8 @@ class Connection {
   bool check_silence();
   // How long the other host, as opposed to its process, has failed to answer.
   [[nodiscard]] Duration silence() const;
+  // Returns zero if the kernel has measured none.
+  [[nodiscard]] Duration shortest_round_trip() const;
 
   // Returns true if no packet is on its way. Then any unsent bytes wait for the peer to read.
   [[nodiscard]] bool waits_for_receiver() const;

@@ -18,7 +18,8 @@ constexpr Duration kLongestLook = 50ms;
 }  // namespace
 
 TcpLink::TcpLink(std::shared_ptr<Peer> peer, std::uint64_t session_id)
-    : Link(std::move(peer), {.frame_size = kMaxPayload, .depth = kDepth, .looks = 64}),
+    : Link(std::move(peer),
+           {.frame_size = kMaxPayload, .depth = kDepth, .looks = 64, .crosses_network = true}),
       session_(*this, session_id) {}
 
 // A Peer has one link in its life, so its tickets are the session's numbers.
@@ -31,6 +32,11 @@ void TcpLink::cancel(Ticket ticket) noexcept try {
   retry_on_reserve([&] { session_.stop_borrowing(ticket); });
 } catch (const std::exception& error) {
   fail_locally(message_of(error));
+}
+
+Duration TcpLink::latency() const {
+  const tcp::Connection* connection = session_.primary();
+  return connection != nullptr ? connection->shortest_round_trip() / 2 : Duration();
 }
 
 void TcpLink::on_added(tcp::Connection& connection) {

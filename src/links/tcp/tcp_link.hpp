@@ -33,6 +33,7 @@ class TcpLink final : public Link, tcp::Session::Owner {
   void settle() override { session_.settle(); }
   [[nodiscard]] bool is_settled() const override;
   [[nodiscard]] Condition condition() const override;
+  [[nodiscard]] Duration latency() const override;
   [[nodiscard]] std::string describe() const override;
   [[nodiscard]] tcp::Session* session() override { return &session_; }
 

@@ -78,6 +78,20 @@ int launch_move(MoveArguments call, std::uint64_t threads, Stream stream) {
   return kSuccess;
 }
 
+int launch_scan(ScanArguments call, Stream stream) {
+  auto* cell = reinterpret_cast<Cell*>(call.cell);  // NOLINT(*-no-int-to-ptr)
+  if (!machine().memory.is_pinned(cell, sizeof(Cell))) violation("a kernel's cell is not pinned");
+  if (call.data % call.codes.scalar_size != 0) violation("a kernel's data is misaligned");
+  machine().launch(stream, [call, data = view_of(call.data, call.bytes)]() mutable {
+    constexpr std::uint64_t kThreads = 3;
+    call.data = reinterpret_cast<Pointer>(data.data);
+    for (std::uint64_t thread = 0; thread < kThreads; ++thread)
+      NanScanner::run(call, thread, kThreads);
+    return true;
+  });
+  return kSuccess;
+}
+
 int file_of(Allocation allocation) { return static_cast<int>(allocation); }
 
 }  // namespace
@@ -266,17 +280,21 @@ TEST_GPU_API int cuModuleGetFunction(Kernel* kernel, Module module, const char* 
   if (const int error = enter(Needs::context)) return error;
   const auto* known = std::ranges::find(kHostKernels, symbol, &HostKernel::symbol);
   const bool is_mover = std::string_view(symbol) == "sennit_move";
-  const std::string heading =
-      std::string(".entry ") + symbol + "(\n.param .align 8 .b8 " + symbol + "_param_0[" +
-      std::to_string(is_mover ? sizeof(MoveArguments) : sizeof(KernelArguments)) + "]";
+  const bool is_scanner = std::string_view(symbol) == "sennit_scan_for_nan";
+  const std::size_t size = is_mover     ? sizeof(MoveArguments)
+                           : is_scanner ? sizeof(ScanArguments)
+                                        : sizeof(KernelArguments);
+  const std::string heading = std::string(".entry ") + symbol + "(\n.param .align 8 .b8 " + symbol +
+                              "_param_0[" + std::to_string(size) + "]";
   const std::boyer_moore_horspool_searcher searcher(heading.begin(), heading.end());
   const auto& text = module->text;
-  if ((known == kHostKernels.end() && !is_mover) ||
+  if ((known == kHostKernels.end() && !is_mover && !is_scanner) ||
       std::search(text.begin(), text.end(), searcher) == text.end()) {
     return kNotFound;
   }
-  *kernel = machine().keep<OpaqueKernel>(module->gpu,
-                                         static_cast<std::size_t>(known - kHostKernels.begin()));
+  // The mover and then the scanner are numbered after the reductions.
+  *kernel = machine().keep<OpaqueKernel>(
+      module->gpu, static_cast<std::size_t>(known - kHostKernels.begin()) + (is_scanner ? 1 : 0));
   return kSuccess;
 }
 
@@ -290,6 +308,9 @@ TEST_GPU_API int cuLaunchKernel(Kernel kernel, unsigned blocks, unsigned /*y*/, 
   const std::uint64_t threads = std::uint64_t{blocks} * block_size;
   if (kernel->format == kHostKernels.size()) {
     return launch_move(*static_cast<const MoveArguments*>(parameters[0]), threads, stream);
+  }
+  if (kernel->format > kHostKernels.size()) {
+    return launch_scan(*static_cast<const ScanArguments*>(parameters[0]), stream);
   }
   const HostKernel& code = kHostKernels[kernel->format];
   KernelArguments call = *static_cast<const KernelArguments*>(parameters[0]);

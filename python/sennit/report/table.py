@@ -1,0 +1,91 @@
+"""Draws a report for the terminal, with a table for each job that fits one screen."""
+
+import time
+from collections.abc import Iterator
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from sennit._terminal import duration, rank_list, text
+from sennit.report.records import Job, Rank, Report
+
+# A larger job has a row for each set of ranks that ended alike.
+_MOST_RANKS = 16
+_MOST_SETS = 8
+_MOST_RUNS = 3
+_MOST_NOTES = 12
+_STYLES = {"running": "green", "left": "dim", "no record": "yellow"}
+
+
+def draw(report: Report) -> Iterator[RenderableType]:
+    for job in report.jobs:
+        started = time.strftime("%F %T", time.gmtime(job.started))
+        ranks = f"{len(job.ranks)} rank{'s' * (len(job.ranks) > 1)}"
+        yield text(f"Job {job.job}, of {ranks}, started {started} UTC", "dim")
+        is_slow = job.blamed or job.slow_link or job.straggler is not None
+        yield text(job.verdict, f"bold {'red' if job.cause else 'yellow' if is_slow else 'green'}")
+        if job.details:
+            yield text(job.details)
+        yield from _draw_ranks(job)
+    yield from map(text, report.notes[:_MOST_NOTES])
+    if rest := len(report.notes[_MOST_NOTES:]):
+        yield text(f"and {rest} more notes, which --json lists.")
+
+
+def _draw_ranks(job: Job) -> Iterator[RenderableType]:
+    is_small = len(job.ranks) <= _MOST_RANKS
+    sets = [[row] for row in job.ranks] if is_small else _sets_of(job)
+    shown = len(sets) if is_small else _MOST_SETS
+    columns = (
+        Column(
+            heading,
+            justify="left" if heading in ("host", "state", "group", "last call") else "right",
+            overflow="fold",
+        )
+        for heading in ("rank", "host", "pid", "state", "last seen", "group", "last call", "waited")
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True)
+    for alike in sets[:shown]:
+        table.add_row(*_cells(alike))
+    yield table
+    if rest := sum(map(len, sets[shown:])):
+        yield text(f"and {rest} more ranks, which --json lists.")
+
+
+def _sets_of(job: Job) -> list[list[Rank]]:
+    """The ranks that the verdict names come first, and then the smallest sets."""
+    named = {*job.blamed, *(job.slow_link or ()), job.straggler}
+    sets: dict[tuple[object, ...], list[Rank]] = {}
+    for row in job.ranks:
+        # Messages differ by their peers, so only their kind is compared.
+        call = row.last_call if row.number else (row.last_call or "").partition("(")[0]
+        key = row.rank in named, row.state, row.group, call, row.number, row.finished
+        sets.setdefault(key, []).append(row)
+    return sorted(sets.values(), key=lambda alike: (alike[0].rank not in named, len(alike)))
+
+
+def _cells(alike: list[Rank]) -> list[Text]:
+    first = alike[0]
+    hosts = {row.host for row in alike}
+    call = first.last_call or ""
+    if any(row.last_call != first.last_call for row in alike):
+        call = call.partition("(")[0] + "(...)"
+    if first.number is not None:
+        call = f"#{first.number} {call}"
+
+    def longest(seconds: list[float | None]) -> Text:
+        known = [one for one in seconds if one is not None]
+        return text(duration(max(known)) if known else "")
+
+    return [
+        text(rank_list((row.rank for row in alike), _MOST_RUNS).partition(" ")[2]),
+        text(first.host or "" if len(hosts) == 1 else f"{len(hosts)} hosts"),
+        text(first.pid or "" if len(alike) == 1 else ""),
+        text(first.state, _STYLES.get(first.state, "bold red")),
+        longest([row.last_seen_seconds for row in alike]),
+        text(first.group or ""),
+        text(call + ", unfinished" * (first.finished is False)),
+        longest([row.waited_seconds for row in alike]),
+    ]

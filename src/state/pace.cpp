@@ -1,0 +1,164 @@
+#include "state/pace.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <unordered_map>
+
+namespace sennit {
+namespace {
+
+constexpr std::size_t kFewestSteps = 7;
+constexpr std::size_t kMostSteps = 256;
+// In seconds. Shorter steps are merged, since the scheduler's noise would outweigh them.
+constexpr double kShortestStep = 2e-3;
+// In seconds. This much work between two calls separates them, however much is usual.
+constexpr double kClearGap = 0.5e-3;
+
+// The part of a call that no call which arrived earlier overlaps, in seconds.
+struct Stretch {
+  std::uint64_t key;  // equal for calls that are alike
+  double arrived;
+  double from;
+  double heard;
+  double to;
+  std::int32_t remote;
+};
+
+struct Step {
+  double length = 0;
+  double in_calls = 0;
+  std::size_t first = 0;  // the index of its first Stretch
+};
+
+std::vector<Stretch> stretches_of(std::span<const TimedCall> calls) {
+  std::vector<Stretch> stretches;
+  stretches.reserve(calls.size());
+  for (const TimedCall& call : calls) {
+    const double began = 1e-9 * static_cast<double>(call.began - calls.front().began);
+    const std::uint64_t what =
+        mix(mix(call.group_handle, call.count), static_cast<std::uint64_t>(call.kind));
+    const double arrived = began + call.arrived;
+    stretches.push_back({mix(what, static_cast<std::uint32_t>(call.root)), arrived, arrived,
+                         began + call.heard, began + call.ended, call.remote});
+  }
+  if (!std::ranges::is_sorted(stretches, {}, &Stretch::arrived)) {
+    std::ranges::stable_sort(stretches, {}, &Stretch::arrived);
+  }
+  double covered = -HUGE_VAL;
+  for (Stretch& stretch : stretches) {
+    stretch.from = std::max(stretch.from, covered);
+    stretch.heard = std::max(stretch.heard, stretch.from);
+    covered = stretch.to = std::max(stretch.to, stretch.heard);
+  }
+  return stretches;
+}
+
+// A program does not say where its steps begin. The rarest of the calls that keep recurring comes
+// about once in each. Returns its key, or nullopt if there is no such call.
+std::optional<std::uint64_t> find_anchor(std::span<const Stretch> stretches) {
+  struct Seen {
+    std::size_t first = 0;
+    std::size_t last = 0;
+    std::size_t times = 0;
+  };
+  std::unordered_map<std::uint64_t, Seen> all;
+  for (std::size_t index = 0; index < stretches.size(); ++index) {
+    Seen& seen = all.try_emplace(stretches[index].key, Seen{index}).first->second;
+    seen.last = index;
+    ++seen.times;
+  }
+  std::optional<std::uint64_t> anchor;
+  std::pair rarest(SIZE_MAX, SIZE_MAX);
+  for (const auto& [key, seen] : all) {
+    const bool recurs = seen.times > kFewestSteps &&
+                        2 * (seen.last - seen.first) >= stretches.size() &&
+                        4 * seen.last >= 3 * stretches.size();
+    if (!recurs || std::pair(seen.times, seen.first) >= rarest) continue;
+    rarest = {seen.times, seen.first};
+    anchor = key;
+  }
+  return anchor;
+}
+
+// A step begins at an anchor that follows some of the rank's own work, so that a burst of like
+// calls stays in one step.
+std::vector<Step> steps_of(std::span<const Stretch> stretches) {
+  const std::optional<std::uint64_t> anchor = find_anchor(stretches);
+  std::vector<Step> pieces;  // from each anchor to the next
+  for (std::size_t index = 0; index < stretches.size(); ++index) {
+    const Stretch& stretch = stretches[index];
+    if (!anchor || stretch.key == *anchor) {
+      if (!pieces.empty())
+        pieces.back().length = stretch.from - stretches[pieces.back().first].from;
+      pieces.push_back({.first = index});
+    }
+    if (!pieces.empty()) pieces.back().in_calls += stretch.to - stretch.from;
+  }
+  if (pieces.size() <= kFewestSteps) return {};
+  pieces.pop_back();
+  double own = 0;
+  for (const Step& piece : pieces) own += piece.length - piece.in_calls;
+  const double gap = std::min(kClearGap, own / static_cast<double>(2 * pieces.size()));
+  std::vector<Step> steps;
+  std::optional<Step> open;
+  for (const Step& piece : pieces) {
+    Step& step = open ? *open : open.emplace(Step{.first = piece.first});
+    step.length += piece.length;
+    step.in_calls += piece.in_calls;
+    if (step.length < kShortestStep || piece.length - piece.in_calls < gap) continue;
+    steps.push_back(step);
+    open.reset();
+  }
+  return steps;
+}
+
+std::uint8_t percentage(double part, double whole) {
+  return static_cast<std::uint8_t>(std::lround(100 * std::clamp(part / whole, 0.0, 1.0)));
+}
+
+}  // namespace
+
+std::optional<Pace> measure_pace(std::span<const TimedCall> calls) {
+  const std::vector<Stretch> stretches = stretches_of(calls);
+  const std::vector<Step> all = steps_of(stretches);
+  if (all.size() < kFewestSteps) return std::nullopt;
+  const std::span steps = std::span(all).last(std::min(all.size(), kMostSteps));
+  std::vector<double> lengths;
+  std::vector<std::uint8_t> shares;
+  for (const Step& step : steps) {
+    lengths.push_back(step.length);
+    shares.push_back(percentage(step.in_calls, step.length));
+  }
+  std::ranges::sort(lengths);
+  std::ranges::sort(shares);
+  const std::size_t third = steps.size() / 3;
+  Pace pace{
+      static_cast<std::uint32_t>(std::min<double>(1e6 * lengths[steps.size() / 2], UINT32_MAX)),
+      {shares[third], shares[steps.size() / 2], shares[steps.size() - 1 - third]}};
+
+  const std::span recent = std::span(stretches).subspan(steps.front().first);
+  const double whole = recent.back().to - recent.front().from;
+  std::map<std::int32_t, double> by_remote;
+  double on_network = 0;
+  for (const Stretch& stretch : recent) {
+    if (stretch.remote < 0) continue;
+    by_remote[stretch.remote] += stretch.to - stretch.heard;
+    on_network += stretch.to - stretch.heard;
+  }
+  pace.on_network = percentage(on_network, whole);
+  for (const auto& [rank, seconds] : by_remote) {
+    if (percentage(seconds, whole) <= pace.on_remote) continue;
+    pace.remote = rank;
+    pace.on_remote = percentage(seconds, whole);
+  }
+  return pace;
+}
+
+double seconds_waited(std::span<const TimedCall> calls) {
+  double seconds = 0;
+  for (const Stretch& stretch : stretches_of(calls)) seconds += stretch.heard - stretch.from;
+  return seconds;
+}
+
+}  // namespace sennit

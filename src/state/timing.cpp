@@ -1,0 +1,67 @@
+#include "state/timing.hpp"
+
+#include <algorithm>
+
+namespace sennit {
+namespace {
+
+// A wait of this many seconds is worth the system call that finds the link's latency.
+constexpr float kLongWaitSeconds = 1e-3F;
+
+float latency_of(const GroupState& group, int rank) {
+  const GroupChannels::PeerChannels* other = group.channels.find(rank);
+  const Link* link = other != nullptr ? other->peer->link : nullptr;
+  return link != nullptr ? std::chrono::duration<float>(link->latency()).count() : 0;
+}
+
+}  // namespace
+
+void begin_timing(Timeline& timeline, const GroupState& group, PendingCall& call) {
+  const Signature& signature = call.record.signature;
+  const bool has_arrived = is_sequence(call.lane) && !signature.on_device;
+  call.timed =
+      timeline.holds(call.position)
+          ? timeline.at(call.position)
+          : TimedCall::of(signature, call.record.number, group.channels.group_handle(),
+                          has_arrived ? TimedCall::State::arrived : TimedCall::State::posted);
+  call.transfers.heard.serial = timeline.new_serial();
+  timeline.update(call.position, call.timed);
+}
+
+// The hosts can meet for a CUDA call before any GPU has reached it, so its peers are heard anew.
+void note_arrival(Timeline& timeline, PendingCall& call) {
+  if (call.timed.state != TimedCall::State::posted) return;
+  call.timed.state = TimedCall::State::arrived;
+  call.timed.arrived = call.timed.since_began(timestamp());
+  if (is_sequence(call.lane)) call.transfers.heard = {timeline.new_serial()};
+  timeline.update(call.position, call.timed);
+}
+
+void refresh_timing(Timeline& timeline, const GroupState& group, PendingCall& call) {
+  if (!call.timed.is_pending()) return;
+  const std::vector<int> awaited = group.awaited(call);
+  call.timed.awaited = awaited.empty() ? -1 : group.roster.global(awaited.front());
+  timeline.update(call.position, call.timed);
+}
+
+void end_timing(Timeline& timeline, const GroupState& group, PendingCall& call, bool has_failed) {
+  TimedCall& timed = call.timed;
+  if (!timed.is_pending()) return;
+  const Heard& heard = call.transfers.heard;
+  timed.extend_to(timestamp());
+  timed.state = has_failed ? TimedCall::State::failed : TimedCall::State::done;
+  if (!has_failed && heard.latest >= 0) {
+    timed.awaited = group.roster.global(heard.latest);
+    timed.heard = timed.since_began(heard.time);
+    // The time that the peer's first frame spent on the way was no fault of that peer's.
+    if (timed.heard - timed.arrived > kLongWaitSeconds)
+      timed.heard -= latency_of(group, heard.latest);
+    timed.heard = std::clamp(timed.heard, timed.arrived, timed.ended);
+  } else if (!has_failed && !timed.on_device) {
+    timed.heard = timed.arrived;  // it only sent. A CUDA call that heard nothing ran in NCCL.
+  }
+  if (heard.last_remote >= 0) timed.remote = group.roster.global(heard.last_remote);
+  timeline.update(call.position, timed);
+}
+
+}  // namespace sennit
