@@ -1,9 +1,6 @@
 #include "collectives/round.hpp"
 
-#include <array>
-
 #include "collectives/merger.hpp"
-#include "collectives/selector.hpp"
 
 namespace sennit {
 namespace {
@@ -58,13 +55,10 @@ bool try_send_round(GroupChannels& channels, const Layout& layout, std::uint64_t
   return true;
 }
 
-bool try_receive_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
-                       const Round& round) {
+bool try_await_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
+                     const Round& round, RoundTerms& terms) {
   const int own = layout.rank();
-  const auto channel = [&](int rank) -> Channel& { return channels.channel(rank, Lane::cpu); };
   if (layout.host_count() > 1) channels.router().engine().flush();
-
-  std::array<Term, selector::kMostInRound> terms;  // NOLINT(*-member-init): set before use
   const auto term = [&terms](int rank) -> Term& { return terms[static_cast<std::size_t>(rank)]; };
   if (round.carries(own, own)) {
     term(own) = {round.input[own].data(), own, false};
@@ -73,25 +67,30 @@ bool try_receive_round(GroupChannels& channels, const Layout& layout, std::uint6
       copy_bytes(place.data(), term(own).data, place.size());
     }
   }
-  const auto sends_here = [&](int from) { return from != own && round.carries(from, own); };
   for (int from = 0; from < layout.size(); ++from) {
-    if (!sends_here(from)) continue;
+    if (from == own || !round.carries(from, own)) continue;
     const std::size_t size = round.output[from].size();
-    const auto message = channel(from).await_briefly(FrameKind::data, hash + size, size);
+    const auto message =
+        channels.channel(from, Lane::cpu).await_briefly(FrameKind::data, hash + size, size);
     if (!message) return false;
     term(from) = {*message, from, false};
   }
+  return true;
+}
+
+void finish_round(GroupChannels& channels, const Layout& layout, const Round& round,
+                  const RoundTerms& terms) {
+  const int own = layout.rank();
   if (round.reducer && round.carries(own, own)) {
     reduce_into(round.output[own], std::span(terms).first(std::size_t(layout.size())),
                 *round.reducer);
   }
   for (int from = 0; from < layout.size(); ++from) {
-    if (!sends_here(from)) continue;
+    if (from == own || !round.carries(from, own)) continue;
     const Bytes place = round.output[from];
-    if (!round.reducer) copy_arrived(place.data(), term(from).data, place.size());
-    channel(from).pop_awaited();
+    if (!round.reducer) copy_arrived(place.data(), terms[std::size_t(from)].data, place.size());
+    channels.channel(from, Lane::cpu).pop_awaited();
   }
-  return true;
 }
 
 }  // namespace sennit

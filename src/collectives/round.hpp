@@ -1,10 +1,12 @@
 // A collective as one round, in which each message goes straight to the rank that needs it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
 #include "collectives/call.hpp"
+#include "collectives/selector.hpp"
 #include "collectives/shares.hpp"
 
 namespace sennit {
@@ -27,14 +29,20 @@ struct Round {
 // A reduction needs selector::takes_one_round(). `sent` messages have gone already.
 Task run_round(Call& call, Round round, int sent = 0);
 
-// These two run a round for which selector::takes_one_round() holds, with no coroutine and no
+// Where each rank's message lies.
+using RoundTerms = std::array<Term, selector::kMostInRound>;
+
+// These three run a round for which selector::takes_one_round() holds, with no coroutine and no
 // queue, on messages that are read where they arrive. That takes a fifth of the instructions.
 //
 // Counts the messages that it sends in `sent`, and returns true if all have gone.
 bool try_send_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
                     const Round& round, int& sent);
-// Does the rest. If it would have to wait for long it returns false, having received nothing.
-bool try_receive_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
-                       const Round& round);
+// Finds the peers' messages. If it would have to wait for long it returns false, having consumed
+// nothing.
+bool try_await_round(GroupChannels& channels, const Layout& layout, std::uint64_t hash,
+                     const Round& round, RoundTerms& terms);
+void finish_round(GroupChannels& channels, const Layout& layout, const Round& round,
+                  const RoundTerms& terms);
 
 }  // namespace sennit

@@ -64,17 +64,20 @@ bool Member::is_short(const Request& request, const Round& round) const {
          is_one_round(request, round, *layout) && !must_check_for_nan(request.signature);
 }
 
-// An inline call reads the clock after it has sent, while it would be waiting for its peers anyway.
-Timeline::Position Member::begin_inline(const Signature& signature, std::uint64_t number) {
-  return timeline().add(
-      TimedCall::of(signature, number, state.channels.group_handle(), TimedCall::State::arrived));
+// An inline call lasts a few microseconds at most, unless it yields its core or crosses a network.
+// Such a brief call reads the clock only once.
+bool Member::are_inline_calls_brief() const {
+  return !engine().is_oversubscribed() && layout->host_count() == 1;
 }
 
-// Such a call lasts a few microseconds at most, which is not worth a second reading, unless it has
-// yielded its core or crossed a network.
+Timeline::Position Member::begin_inline(const Signature& signature, std::uint64_t number) {
+  return timeline().begin(signature, number, state.channels.group_handle(),
+                          TimedCall::State::arrived);
+}
+
 void Member::end_inline(Timeline::Position position) {
   TimedCall& timed = timeline().at(position);
-  if (engine().is_oversubscribed() || layout->host_count() > 1) timed.extend_to(timestamp());
+  if (!are_inline_calls_brief()) timed.extend_to(timeline().now());
   timed.state = TimedCall::State::done;
 }
 
@@ -111,8 +114,14 @@ Work Member::collective(const Request& request, const CallOptions& options, int 
     try {
       const std::uint64_t hash = head_start.record->hash;
       const bool has_sent = try_send_round(state.channels, *layout, hash, round, head_start.sent);
-      head_start.position = begin_inline(request.signature, head_start.record->number);
-      head_start.has_run = has_sent && try_receive_round(state.channels, *layout, hash, round);
+      // A brief call is timed while its peers' data is on the way from their caches. On a Xeon that
+      // costs a call of 128 bytes about 2%, and at any other point 5% or more.
+      const bool is_brief = are_inline_calls_brief();
+      if (!is_brief) head_start.position = begin_inline(request.signature, journal.started());
+      RoundTerms terms;  // NOLINT(*-member-init): set before use
+      head_start.has_run = has_sent && try_await_round(state.channels, *layout, hash, round, terms);
+      if (is_brief) head_start.position = begin_inline(request.signature, journal.started());
+      if (head_start.has_run) finish_round(state.channels, *layout, round, terms);
       if (head_start.has_run && state.channels.confirm_delivery(Lane::cpu)) {
         journal.finish();
         end_inline(head_start.position);

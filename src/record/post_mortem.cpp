@@ -180,8 +180,11 @@ class Examination {
     const bool may_be_all = killed_.size() == job_.recordings.size() && killed_.size() > 1 &&
                             end_ < first.time + kKillTime;
     return explain(first, failed(Cause::dead, {first.rank},
-                                 concat(first.who, " died first, ", text_of(first.time),
-                                        " into the job", last_call_of(first),
+                                 concat(first.who,
+                                        killed_.size() == 1 && !is_running_ && failure_ == nullptr
+                                            ? " died, "
+                                            : " died first, ",
+                                        text_of(first.time), " into the job", last_call_of(first),
                                         "\nLook at its output for a crash, and at its host's log "
                                         "for an out-of-memory kill.",
                                         may_be_all ? "\nThe others ended within a second, so the "
@@ -233,7 +236,11 @@ class Examination {
       const double left = recording.at(recording.world().left);
       if (recording.has_left() && left < first.time) first = event_of(recording, left);
     }
-    const bool is_early = first.time <= killed_at && killed_at < first.time + kLauncherTime;
+    const auto outlived = [&first](const Recording* one) {
+      return one->at(one->last_sign) > first.time;
+    };
+    const bool is_early = first.time <= killed_at && killed_at < first.time + kLauncherTime &&
+                          std::ranges::any_of(killed_, outlived);
     return is_early ? std::optional(first) : std::nullopt;
   }
 

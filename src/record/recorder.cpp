@@ -84,6 +84,7 @@ void Recorder::beat() {
 }
 
 void Recorder::note_loss(ProcessId peer) try {
+  file_.beat();  // even if the peer has left in good order, it matters who outlived it
   const WatchedGroup* largest = nullptr;
   for (const auto& [handle, group] : watch_.groups()) {
     if (!group.state.is_joined || group.roster.rank_of(peer) < 0) continue;

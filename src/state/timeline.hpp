@@ -7,7 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "base/clock.hpp"
+#include "base/quick_clock.hpp"
+#include "links/copy.hpp"
 #include "state/signature.hpp"
 
 namespace sennit {
@@ -21,22 +22,6 @@ namespace sennit {
 struct TimedCall {
   enum class State : std::uint8_t { none, posted, arrived, done, failed };
 
-  static TimedCall of(const Signature& call, std::uint64_t number, std::uint32_t group_handle,
-                      State state) {
-    TimedCall timed;
-    timed.began = timestamp();
-    timed.number = number;
-    timed.count = call.count;
-    timed.detail = call.detail;
-    timed.root = call.root;
-    timed.group_handle = group_handle;
-    timed.kind = call.kind;
-    timed.dtype = call.dtype;
-    timed.op = call.op;
-    timed.state = state;
-    timed.on_device = call.on_device;
-    return timed;
-  }
   [[nodiscard]] Signature signature() const {
     return {kind, dtype, op, on_device, root, count, detail};
   }
@@ -89,12 +74,25 @@ class Timeline {
   Timeline& operator=(const Timeline&) = delete;
   ~Timeline();
 
-  Position add(const TimedCall& call) {
-    at(++last_) = call;
-    // The process can be killed between any two stores, and the call must be whole by then.
-    std::atomic_signal_fence(std::memory_order_release);
-    ring_->last = last_;
-    return last_;
+  // Adds a call that begins now. It is written in place: a copy would have to wait for the stores
+  // that made it, and so for those of the message that has just been sent.
+  Position begin(const Signature& signature, std::uint64_t number, std::uint32_t group_handle,
+                 TimedCall::State state) {
+    TimedCall& call = at(last_ + 1);
+    call.began = clock_.now();
+    call.number = number;
+    call.count = signature.count;
+    call.detail = signature.detail;
+    call.arrived = call.heard = call.ended = 0;
+    call.root = signature.root;
+    call.awaited = call.remote = -1;
+    call.group_handle = group_handle;
+    call.kind = signature.kind;
+    call.dtype = signature.dtype;
+    call.op = signature.op;
+    call.state = state;
+    call.on_device = signature.on_device;
+    return advance();
   }
   // The call must still be in the ring.
   TimedCall& at(Position position) { return ring_->calls[position % kLength]; }
@@ -103,8 +101,11 @@ class Timeline {
   }
   // Replaces the call at `position`. If that has left the ring, adds it again.
   void update(Position& position, const TimedCall& call) {
-    holds(position) ? void(at(position) = call) : void(position = add(call));
+    const bool is_held = holds(position);
+    at(is_held ? position : last_ + 1) = call;
+    if (!is_held) position = advance();
   }
+  std::int64_t now() { return clock_.now(); }
   // Returns a number that is new, and never zero.
   std::uint64_t new_serial() { return ++serials_; }
 
@@ -115,6 +116,17 @@ class Timeline {
   [[nodiscard]] Ring* ring() const { return ring_; }
 
  private:
+  static constexpr Position kPrefetchedAhead = 4;
+
+  Position advance() {
+    // The process can be killed between any two stores, and the call must be whole by then.
+    std::atomic_signal_fence(std::memory_order_release);
+    ring_->last = ++last_;
+    prefetch_for_writing(reinterpret_cast<std::byte*>(&at(last_ + kPrefetchedAhead)));
+    return last_;
+  }
+
+  QuickClock clock_;
   Ring* ring_;
   Position last_ = 0;
   std::uint64_t serials_ = 0;

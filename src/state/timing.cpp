@@ -19,20 +19,20 @@ float latency_of(const GroupState& group, int rank) {
 void begin_timing(Timeline& timeline, const GroupState& group, PendingCall& call) {
   const Signature& signature = call.record.signature;
   const bool has_arrived = is_sequence(call.lane) && !signature.on_device;
-  call.timed =
-      timeline.holds(call.position)
-          ? timeline.at(call.position)
-          : TimedCall::of(signature, call.record.number, group.channels.group_handle(),
-                          has_arrived ? TimedCall::State::arrived : TimedCall::State::posted);
+  if (!timeline.holds(call.position)) {
+    call.position =
+        timeline.begin(signature, call.record.number, group.channels.group_handle(),
+                       has_arrived ? TimedCall::State::arrived : TimedCall::State::posted);
+  }
+  call.timed = timeline.at(call.position);
   call.transfers.heard.serial = timeline.new_serial();
-  timeline.update(call.position, call.timed);
 }
 
 // The hosts can meet for a CUDA call before any GPU has reached it, so its peers are heard anew.
 void note_arrival(Timeline& timeline, PendingCall& call) {
   if (call.timed.state != TimedCall::State::posted) return;
   call.timed.state = TimedCall::State::arrived;
-  call.timed.arrived = call.timed.since_began(timestamp());
+  call.timed.arrived = std::max(call.timed.since_began(timeline.now()), 0.0F);
   if (is_sequence(call.lane)) call.transfers.heard = {timeline.new_serial()};
   timeline.update(call.position, call.timed);
 }
@@ -48,7 +48,7 @@ void end_timing(Timeline& timeline, const GroupState& group, PendingCall& call, 
   TimedCall& timed = call.timed;
   if (!timed.is_pending()) return;
   const Heard& heard = call.transfers.heard;
-  timed.extend_to(timestamp());
+  timed.extend_to(timeline.now());
   timed.state = has_failed ? TimedCall::State::failed : TimedCall::State::done;
   if (!has_failed && heard.latest >= 0) {
     timed.awaited = group.roster.global(heard.latest);

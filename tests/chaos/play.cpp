@@ -1,6 +1,7 @@
 #include "chaos/play.hpp"
 
 #include "chaos/mishaps.hpp"
+#include "record/post_mortem.hpp"
 #include "support/network.hpp"
 #include "support/processes.hpp"
 
@@ -243,9 +244,49 @@ std::string judge(const Plan& plan, int rank, const Outcome& outcome) {
   }
 }
 
+// The report must name the fault as the ranks' errors do. If no rank had one, it may blame nobody
+// but the victim, unless the ranks stayed until they were killed.
+std::string judge_report(const Plan& plan, const std::vector<Outcome>& outcomes,
+                         const record::PostMortem& found) {
+  const auto state_of = [](const Outcome& outcome) { return outcome.state; };
+  const bool had_errors = std::ranges::count(outcomes, Outcome::State::threw, state_of) > 0;
+  const bool has_died =
+      outcomes[plan.victim].state == Outcome::State::died && plan.fault != Fault::leave;
+  if (!had_errors && !has_died) {
+    const bool is_end_of_test = !plan.ranks_leave && (found.cause == Cause::dead);
+    const bool may_blame_victim = plan.fault != Fault::none && plan.fault != Fault::network;
+    const bool names_victim = may_blame_victim && std::ranges::count(found.blamed, plan.victim) > 0;
+    return !found.cause || is_end_of_test || names_victim ? ""
+                                                          : "blames a rank that was not at fault";
+  }
+  if (!found.cause) return "sees no failure";
+  const Outcome as_error{Outcome::State::threw, *found.cause, found.blamed, found.verdict, 0, {}};
+  // A cut may be seen first from either side.
+  std::string complaint;
+  for (int rank = 0; rank < plan.size(); ++rank) {
+    complaint = judge_error(plan, rank, as_error);
+    if (complaint.empty()) break;
+  }
+  return complaint;
+}
+
+void judge_records(const Plan& plan, const std::vector<Outcome>& outcomes,
+                   const std::string& folder, Verdict& verdict) {
+  const auto jobs = record::sort_into_jobs(record::read_folder(folder).recordings);
+  if (jobs.size() != 1) {
+    verdict.complaint += concat(" The records are of ", jobs.size(), " jobs.");
+    return;
+  }
+  const record::PostMortem found = record::examine(jobs.front());
+  verdict.transcript += concat("\nreport: ", found.verdict, '\n', found.details);
+  const std::string complaint = judge_report(plan, outcomes, found);
+  if (!complaint.empty()) verdict.complaint += concat(" The report ", complaint, '.');
+}
+
 }  // namespace
 
 Verdict play(const Plan& plan) {
+  const TemporaryFolder records;
   // Whatever the ranks might leave behind, they would leave here, or as this process's children.
   const TemporaryFolder home;
   require(chdir(home.path.c_str()) == 0, "the folder can be entered");
@@ -253,9 +294,12 @@ Verdict play(const Plan& plan) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 
   Processes processes{{plan.placement, {.timeout = plan.timeout}}};
+  processes.job.environment["SENNIT_RECORD"] = records.path;
   processes.leave = plan.ranks_leave;
   // An error may have to pass from group to group, each time after a timeout.
   processes.patience = plan.is_prompt() ? 15s : plan.fault == Fault::network ? 60s : 30s;
+  // A death that all the others share at once is nobody's fault.
+  if (plan.fault == Fault::kill || plan.fault == Fault::exit) processes.linger = 1s;
   if (plan.fault == Fault::stop) processes.absent = {plan.victim};
   if (plan.only_tcp) processes.job.environment["SENNIT_LINKS"] = "tcp";
   Stage stage;
@@ -286,6 +330,7 @@ Verdict play(const Plan& plan) {
     transcript << "\nrank " << rank << ' ' << outcomes[rank];
   }
   verdict.transcript = transcript.str();
+  judge_records(plan, outcomes, records.path, verdict);
   std::ranges::copy(stage.mishaps, verdict.mishaps.begin());
   if (!std::filesystem::is_empty(home.path)) verdict.complaint += " Files were left.";
   // The program that cuts a link is the test's own, and may outlive the rank that ran it.

@@ -43,11 +43,4 @@ inline void sum_until(Group& group, std::size_t count, const std::function<bool(
   }
 }
 
-inline std::size_t count_of(const std::string& text, const std::string& part) {
-  std::size_t count = 0;
-  for (std::size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1))
-    ++count;
-  return count;
-}
-
 }  // namespace sennit::test

@@ -13,8 +13,8 @@ set(root ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 
 add_subdirectory(doubles)
 
-add_executable(test_cuda collectives_test.cpp conformance_test.cpp failures_test.cpp harness.cpp
-                         kernels_test.cpp main.cpp order_test.cpp paths_test.cpp
+add_executable(test_cuda collectives_test.cpp conformance_test.cpp diagnosis_test.cpp
+                         failures_test.cpp harness.cpp kernels_test.cpp main.cpp order_test.cpp paths_test.cpp
                          stream_failures_test.cpp stream_order_test.cpp topology_test.cpp ${root}/src/cuda/probe/topology.cpp)
 target_link_libraries(test_cuda PRIVATE sennit_core test_support)
 set_target_properties(test_cuda PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,4 +1,4 @@
-// The parsers that bytes from another process reach. Each takes any bytes at all.
+// The parsers that bytes from another process, or from a file, reach. Each takes any bytes at all.
 #pragma once
 
 #include <sys/socket.h>
@@ -19,10 +19,12 @@ void take_frames(std::string_view bytes);
 void take_notice(std::string_view bytes);
 void take_rendezvous_message(std::string_view bytes);
 void take_control_stream(std::string_view bytes);
+void take_records(std::string_view bytes);
 
 // Well-formed input, to start from.
 std::string sample_handshake(bool proves);
 std::string sample_frames();
+std::string sample_records(bool has_failure);
 
 // The first byte says into what pieces the rest is cut, as a network may cut it.
 template <class Take>

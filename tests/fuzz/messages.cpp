@@ -10,13 +10,15 @@
 #include "watch/departed_rank.hpp"
 #include "watch/disagreement.hpp"
 #include "watch/notice.hpp"
+#include "watch/slowness.hpp"
 
 namespace sennit::fuzz {
 namespace {
 
 // An input's first byte chooses among these.
-constexpr std::array kParsers{take_handshake,          take_frames,         take_notice,
-                              take_rendezvous_message, take_control_stream, take_terms};
+constexpr std::array kParsers{
+    take_handshake,      take_frames, take_notice, take_rendezvous_message,
+    take_control_stream, take_terms,  take_records};
 
 template <class Message>
 std::optional<Message> decode_and_check(std::string_view bytes) {
@@ -52,11 +54,13 @@ void diagnose(Report told) {
   find_blame(evidence, 0, wait, roster.name);
   find_departed_rank(evidence, wait, {2});
   find_disagreement(evidence, Lane::cpu);
+  find_slowness(evidence);
 }
 
 void write_samples(const std::string& folder) {
   Report report = own_report();
   report.tcp = {{{1, {{"eth0", "10.0.0.1", 1, 2, "why"}}, 3, 4, true, true, true}}, 5};
+  report.pace = {1000, {1, 2, 3}, 50, 0, 40};
   View& view = report.views[0];
   view.progress.records[0][0].hash = 8;
   view.progress.last_error = Failure{Cause::dead, "first\nsecond", {2}};
@@ -72,6 +76,8 @@ void write_samples(const std::string& folder) {
       {0, sample_handshake(false)},
       {5, Terms{1, {2}}.bytes()},
       {1, sample_frames()},
+      {6, sample_records(false)},
+      {6, sample_records(true)},
       {2, encode(Notice(answer))},
       {2, encode(Notice(notice::Farewell{1, 1, 1, view.progress}))},
       {2, encode(Notice(notice::DialBack{1, 1, member.process}))},

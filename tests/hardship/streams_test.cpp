@@ -62,7 +62,11 @@ TEST(Log, KeepsItsLinesInOrderWhileStderrIsFull) {
       write_log(LogLevel::warn, concat("line ", line));
       expected += concat("sennit: warning: line ", line, '\n');
     }
-    require(read_until(reader, "line 1999\n") == expected, "every line has come");
+    std::istringstream lines(read_until(reader, "line 1999\n"));
+    std::string texts;
+    for (std::string line; std::getline(lines, line);)
+      texts += line.substr(line.find("sennit: ")) + '\n';
+    require(texts == expected, "every line has come");
   }));
 }
 
@@ -97,7 +101,9 @@ TEST(Log, ReachesATerminal) {
             "there is a terminal");
     dup2(open(path.data(), O_WRONLY | O_NOCTTY), STDERR_FILENO);
     write_log(LogLevel::warn, "hello");
-    require(read_until(screen, "hello").starts_with("sennit: warning: "), "the line is whole");
+    const std::string line = read_until(screen, "hello");
+    require(line.starts_with("2") && count_of(line, " sennit: warning: hello") == 1,
+            "the line is whole");
   }));
 }
 

@@ -82,6 +82,30 @@ def test_a_late_rank_beside_a_healthy_job_in_another_namespace(sandbox, tmp_path
     assert re.search(row, table)
 
 
+def test_an_absent_rank_shows_its_stack(sandbox, tmp_path):
+    waiting, absent = start_job([sandbox.host] * 2, tmp_path)
+    absent.tell("def load_batch(): sys.stdin.read()")
+    absent.tell("import threading; threading.Timer(1000, int).start()")
+    absent.tell("load_batch()")
+    waiting.tell("group.barrier()")
+    (job,) = look_until(sandbox.host, lambda found: found["jobs"][0]["ranks"][1]["stack"])["jobs"]
+    assert (job["blamed"], job["ranks"][0]["stack"]) == ([1], None)
+    assert job["ranks"][1]["stack"][0] == "load_batch (<string>:1)"
+    assert "rank 1 is in:\n  load_batch" in sandbox.host.run(*SENNIT, "status", status=1)
+
+
+def test_a_straggler_is_named_and_its_job_is_healthy(sandbox, tmp_path):
+    ranks = start_job(sandbox.two_hosts(), tmp_path)
+    for rank, pause in zip(ranks, (0.01, 0.2), strict=True):
+        rank.tell("import time")
+        rank.tell(f"for _ in range(20): time.sleep({pause}); group.barrier()")
+    for rank in ranks:
+        rank.tell("pass")
+    (job,) = look_until(sandbox.host, lambda found: True)["jobs"]
+    assert (job["healthy"], job["straggler"], job["slow_link"]) == (True, 1, None)
+    assert re.match(r"rank 1 .* is a straggler: .* \d\d% of the job's time", job["verdict"])
+
+
 def test_a_frozen_rank_is_shown_once_and_so_is_a_frozen_job(sandbox, tmp_path):
     partly = start_job(sandbox.two_hosts(), tmp_path)
     (wholly,) = start_job([sandbox.host], tmp_path, "other")

@@ -62,8 +62,9 @@ class Trouble {
   }
 
   void expect_one_warning(const std::string& text) const {
-    EXPECT_THAT(log, testing::StartsWith("sennit: warning: " + text));
-    EXPECT_EQ(log.rfind("sennit: "), 0) << log;
+    EXPECT_THAT(log, testing::HasSubstr("sennit: warning: " + text));
+    EXPECT_LT(log.rfind("sennit: "), log.find('\n')) << log;
+    EXPECT_EQ(log.rfind("sennit: "), log.find("sennit: ")) << log;
     expect_one_screen(log);
     for (const Node& node : cluster.nodes) EXPECT_FALSE(node.failure());
   }

@@ -39,6 +39,13 @@ inline void expect_returned(const std::vector<Outcome>& outcomes,
   }
 }
 
+inline std::size_t count_of(const std::string& text, const std::string& part) {
+  std::size_t count = 0;
+  for (std::size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1))
+    ++count;
+  return count;
+}
+
 inline void expect_text(const std::string& text, const std::vector<std::string>& parts) {
   for (const std::string& part : parts) EXPECT_THAT(text, testing::HasSubstr(part));
 }

@@ -126,6 +126,7 @@ struct Processes {
       }
     }
     for (int rank = 0; rank < size; ++rank) outcomes[rank] = look(folder.path, rank, pids[rank]);
+    std::this_thread::sleep_for(linger);
     for (const pid_t pid : pids) kill(pid, SIGKILL);
     for (const pid_t pid : pids) waitpid(pid, nullptr, 0);
     return outcomes;
@@ -146,6 +147,7 @@ struct Processes {
   std::set<int> absent{};  // ranks that are not waited for
   bool leave = false;      // whether ranks exit normally as soon as they have ended
   Duration patience = 50s;
+  Duration linger{};  // for how long the ranks that stay outlive the last outcome
 
  private:
   [[noreturn]] void be_rank(Rank own, const std::function<void(Rank&)>& body) const {

@@ -34,6 +34,8 @@ def write_plot(jobs: list[Job], path: Path) -> None:
     keys: list[Patch | Line2D] = [Patch(color=c, label=label) for label, c in _COLOURS.items()]
     if any(row.state == "died" for job in jobs for row in job.ranks):
         keys.append(Line2D([], [], color=_ALARM, marker="x", ls="", label="last sign of life"))
+    if any(job.named for job in jobs):
+        keys.append(Line2D([], [], color=_ALARM, marker="<", ls="", label="named in the verdict"))
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
     figure.savefig(path, format=None if path.suffix else "png")
 
@@ -52,7 +54,7 @@ def _draw(job: Job, axes: Axes) -> None:
     axes.imshow(image, extent=extent, aspect="auto", interpolation=blend)
     if rows <= 64:
         axes.hlines(np.arange(rows + 1) - 0.5, start, end, "white", lw=min(5, 60 / rows))
-    named = {*job.blamed, *(job.slow_link or ()), job.straggler}
+    named = job.named
     for index, row in enumerate(job.ranks):
         if row.state == "died":
             axes.plot(row.last_seen_seconds or 0, index, "x", color=_ALARM, ms=min(7, 200 / rows))

@@ -56,6 +56,12 @@ class Job:
     details: str
     ranks: list[Rank]
 
+    @property
+    def named(self) -> set[int]:
+        """The ranks that are at fault, or slow."""
+        stragglers = [] if self.straggler is None else [self.straggler]
+        return {*self.blamed, *(self.slow_link or ()), *stragglers}
+
 
 @dataclass
 class Report:

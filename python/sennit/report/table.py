@@ -24,8 +24,9 @@ def draw(report: Report) -> Iterator[RenderableType]:
         started = time.strftime("%F %T", time.gmtime(job.started))
         ranks = f"{len(job.ranks)} rank{'s' * (len(job.ranks) > 1)}"
         yield text(f"Job {job.job}, of {ranks}, started {started} UTC", "dim")
-        is_slow = job.blamed or job.slow_link or job.straggler is not None
-        yield text(job.verdict, f"bold {'red' if job.cause else 'yellow' if is_slow else 'green'}")
+        yield text(
+            job.verdict, f"bold {'red' if job.cause else 'yellow' if job.named else 'green'}"
+        )
         if job.details:
             yield text(job.details)
         yield from _draw_ranks(job)
@@ -56,7 +57,7 @@ def _draw_ranks(job: Job) -> Iterator[RenderableType]:
 
 def _sets_of(job: Job) -> list[list[Rank]]:
     """The ranks that the verdict names come first, and then the smallest sets."""
-    named = {*job.blamed, *(job.slow_link or ()), job.straggler}
+    named = job.named
     sets: dict[tuple[object, ...], list[Rank]] = {}
     for row in job.ranks:
         # Messages differ by their peers, so only their kind is compared.
