@@ -248,7 +248,9 @@ void Member::start(Operation& operation) {
   if (is_sequence(lane)) sequencer(lane).note_start(operation);
   operation.stage = Operation::Stage::running;
   state.pending.push(operation);
-  if (!operation.is_place()) begin_timing(timeline(), state, operation);
+  if (!operation.is_place()) {
+    begin_timing(timeline(), state, operation, !operation.is_async() || operation.is_nested);
+  }
   if (process_->settings.log.shows(LogLevel::debug)) [[unlikely]] {
     write_log(LogLevel::debug, concat("rank ", state.roster.global(state.roster.rank), ": ",
                                       describe(operation.record, lane, state.roster.name)));

@@ -23,14 +23,22 @@ class Operation::Waiter {
  public:
   explicit Waiter(Operation& operation) : operation_(operation) {
     if (operation.waiters_++ == 0) operation.waiting_thread = this_thread();
+    count(1);
+    note_waiter(operation.member.timeline(), operation.member.state, operation);
   }
   Waiter(const Waiter&) = delete;
   Waiter& operator=(const Waiter&) = delete;
   ~Waiter() {
     if (--operation_.waiters_ == 0) operation_.waiting_thread = 0;
+    count(-1);
   }
 
  private:
+  void count(int change) {
+    if (is_sequence(operation_.lane))
+      operation_.member.state.waiters[index_of(operation_.lane)] += change;
+  }
+
   Operation& operation_;
 };
 
@@ -80,7 +88,6 @@ bool Operation::wait(Duration limit) {
 
 bool Operation::await(Duration limit) {
   const Waiter waiter(*this);
-  if (envelope != nullptr) note_arrival(member.timeline(), *this);
   const WaitHooks& hooks = member.hooks();
   const bool has_hooks = hooks.check_interrupt != nullptr || hooks.call_site != nullptr;
   const Duration first = has_hooks ? std::min(limit, kFirstHookTime) : limit;

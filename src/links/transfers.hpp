@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "links/origin.hpp"
 #include "runtime/engine.hpp"
@@ -21,9 +22,10 @@ struct Mismatch {
 struct Heard {
   std::uint64_t serial =
       0;                  // tells a channel that its next frame is the call's first from its rank
-  std::int64_t time = 0;  // the timestamp() of the latest such first frame
-  int latest = -1;        // the rank that sent it
-  int last_remote = -1;   // the rank with which data last crossed a network
+  std::int64_t time = 0;  // the timestamp() of the latest such first frame, or of the call's start
+  std::int64_t longest_gap = 0;
+  int awaited = -1;      // the rank whose first frame ended that gap
+  int last_remote = -1;  // the rank with which data last crossed a network
 };
 
 class Transfers {
@@ -49,8 +51,11 @@ class Transfers {
 
   // Records that `rank` has shown, just now, that it is in the call.
   void hear(int rank) {
-    heard.time = timestamp();
-    heard.latest = rank;
+    const std::int64_t now = timestamp();
+    const std::int64_t gap = now - std::exchange(heard.time, now);
+    if (heard.awaited >= 0 && gap < heard.longest_gap) return;
+    heard.longest_gap = gap;
+    heard.awaited = rank;
   }
 
   int sending = 0;          // queued messages, borrowed payloads and awaited deliveries

@@ -6,9 +6,11 @@
 
 #include <atomic>
 #include <csignal>
+#include <mutex>
 
 #include "base/crc32c.hpp"
 #include "base/limits.hpp"
+#include "base/per_process.hpp"
 
 namespace sennit::record {
 
@@ -26,6 +28,7 @@ namespace {
 
 std::atomic<GuardedRange*> guarded_ranges = nullptr;  // the exchange publishes `next`
 struct sigaction earlier_bus_action{};
+std::atomic<bool> has_retried_store = false;
 
 bool map_memory_over(void* start, std::size_t size) {
   return mmap(start, size, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1,
@@ -42,6 +45,11 @@ void on_bus_error(int signal, siginfo_t* info, void* context) {
     range->is_lost = true;
     return;
   }
+  // A handler that was installed later, such as Python's faulthandler, passes a fault on by raising
+  // the signal. If that is so here, the store is tried again on return, and faults with its
+  // address.
+  const bool is_raised = !is_fault && info->si_code == SI_TKILL && info->si_pid == getpid();
+  if (is_raised && !has_retried_store.exchange(true)) return;
   if ((earlier_bus_action.sa_flags & SA_SIGINFO) != 0) {
     return earlier_bus_action.sa_sigaction(signal, info, context);
   }
@@ -74,6 +82,7 @@ GuardedRange* take_range() {
 
 File::File(const std::filesystem::path& path, Timeline& timeline) {
   std::error_code error;
+  path_ = std::filesystem::absolute(path, error);
   std::filesystem::create_directories(path.parent_path(), error);
   if (error) throw_system_error("make that folder", error.value());
   if (file_size_limit() < kFileBytes) throw_system_error("write a file there", EFBIG);
@@ -116,7 +125,20 @@ void File::map(Timeline& timeline) {
   map_part(guards_[1], timeline.ring(), sizeof(Timeline::Ring), kRingAt);
 }
 
-File::~File() { unmap(); }
+// A process that keeps closing all its groups and making new ones has a file for each time.
+File::~File() {
+  constexpr std::size_t kEarlierFilesKept = 5;
+  struct Earlier {
+    std::mutex mutex;
+    std::array<std::filesystem::path, kEarlierFilesKept> paths;
+    std::size_t count = 0;
+  };
+  unmap();
+  auto& earlier = per_process<Earlier>();
+  const std::scoped_lock lock(earlier.mutex);
+  path_.swap(earlier.paths[earlier.count++ % kEarlierFilesKept]);
+  if (!path_.empty()) unlink(path_.c_str());
+}
 
 // The ring's mapping ends with its Timeline, which adds no more calls by now.
 void File::unmap() {

@@ -32,6 +32,7 @@ class File {
   void map(Timeline& timeline);
   void unmap();
 
+  std::filesystem::path path_;
   Descriptor descriptor_;
   Header* header_ = nullptr;
   std::uint64_t serial_ = 0;

@@ -1,8 +1,8 @@
 // The layout of the file that a process keeps under SENNIT_RECORD.
 //
-// Users store these files, so every later release must read them. A change to anything here, or to
-// TimedCall, needs a new version, and the reader must still take the old ones. That is why nothing
-// here is shared with the protocol's messages.
+// Users store these files, so every later release must read them. A change to anything here, to
+// TimedCall or to how the codec encodes needs a new version, and the reader must still take the old
+// ones. That is why these structures are not those of the protocol's messages.
 //
 //   0           Header
 //   kNotesAt    two areas of kNotesBytes, written in turn, each with encoded Notes
@@ -28,6 +28,10 @@ inline constexpr std::size_t kNotesAt = 4096;
 inline constexpr std::size_t kRingAt = 256 << 10;  // a multiple of any page size
 inline constexpr std::size_t kNotesBytes = (kRingAt - kNotesAt) / 2;
 inline constexpr std::size_t kFileBytes = kRingAt + sizeof(Timeline::Ring);
+
+// The file holds these enumerations' numbers, so a new enumerator must come after these.
+static_assert(static_cast<int>(Kind::recv) == 10 && static_cast<int>(DType::complex128) == 21 &&
+              static_cast<int>(Op::bxor) == 8 && static_cast<int>(Cause::nan) == 14);
 
 // How often a process shows that it is alive.
 inline constexpr Duration kBeatPeriod = 250ms;

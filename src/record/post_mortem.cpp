@@ -44,6 +44,10 @@ PostMortem failed(const Snapshot::HoldUp& found, const std::string& ending) {
   return failed(found.blame.cause, found.blame.ranks, message + ending);
 }
 
+void add_line(PostMortem& found, const std::string& line) {
+  found.details += concat(found.details.empty() ? "" : "\n", line);
+}
+
 class Examination {
  public:
   explicit Examination(const Job& job) : job_(job) {
@@ -62,11 +66,17 @@ class Examination {
   [[nodiscard]] PostMortem conclude() const {
     const Snapshot at_end(job_, HUGE_VAL);
     PostMortem found = find_cause(at_end);
+    if (survived_ != nullptr) {
+      const PostMortem earlier = failed(survived_->cause, survived_->ranks, survived_->message);
+      if (!found.cause) found = earlier;
+      add_line(found, found.verdict == earlier.verdict
+                          ? "Some ranks went on, in other groups."
+                          : concat("The job had survived an earlier failure: ", earlier.verdict));
+    }
     found.slowness = at_end.find_slowness();
     const std::string& slow = found.slowness.text;
     if (!found.verdict.empty()) {
-      if (!slow.empty())
-        found.details += concat(found.details.empty() ? "" : "\n", "Before that, ", slow, '.');
+      if (!slow.empty()) add_line(found, concat("Before that, ", slow, '.'));
     } else if (!slow.empty()) {
       found.verdict = slow;
     } else {
@@ -85,10 +95,18 @@ class Examination {
   }
 
   void look_for_failure(const Recording& recording) {
+    double active_at = -HUGE_VAL;
+    for (const TimedCall& call : recording.calls) {
+      if (call.state == TimedCall::State::done)
+        active_at = std::max(active_at, recording.at(call.began));
+    }
     for (const GroupNote& group : recording.notes.groups) {
-      if (!group.failure || recording.at(group.failure->time) >= failed_at_) continue;
-      failure_ = &*group.failure;
-      failed_at_ = recording.at(failure_->time);
+      if (!group.failure) continue;
+      const double time = recording.at(group.failure->time);
+      const bool was_survived = active_at > time + kKillTime;
+      if (time >= (was_survived ? survived_at_ : failed_at_)) continue;
+      (was_survived ? survived_ : failure_) = &*group.failure;
+      (was_survived ? survived_at_ : failed_at_) = time;
     }
   }
 
@@ -116,8 +134,9 @@ class Examination {
         failed_at_ <= death_.time + kKillTime) {
       return as_raised();
     }
-    if (failure_ == nullptr || failure_->cause == Cause::dead ||
-        failure_->cause == Cause::departed) {
+    // A disagreement that no rank lived to raise.
+    if (survived_ == nullptr && (failure_ == nullptr || failure_->cause == Cause::dead ||
+                                 failure_->cause == Cause::departed)) {
       if (const auto found = at_end.find_disagreement())
         return failed(found->cause, found->ranks, found->message);
     }
@@ -169,9 +188,8 @@ class Examination {
     }
     if (const auto other = then.find_hold_up(nullptr);
         other && other->blame.ranks == otherwise.blamed) {
-      otherwise.details +=
-          concat(otherwise.details.empty() ? "" : "\n", "Others had been waiting for it for ",
-                 text_of(other->seconds), " in ", other->call, '.');
+      add_line(otherwise, concat("Others had been waiting for it for ", text_of(other->seconds),
+                                 " in ", other->call, '.'));
     }
     return otherwise;
   }
@@ -179,17 +197,21 @@ class Examination {
   [[nodiscard]] PostMortem explain_death(const Event& first) const {
     const bool may_be_all = killed_.size() == job_.recordings.size() && killed_.size() > 1 &&
                             end_ < first.time + kKillTime;
-    return explain(first, failed(Cause::dead, {first.rank},
-                                 concat(first.who,
-                                        killed_.size() == 1 && !is_running_ && failure_ == nullptr
-                                            ? " died, "
-                                            : " died first, ",
-                                        text_of(first.time), " into the job", last_call_of(first),
-                                        "\nLook at its output for a crash, and at its host's log "
-                                        "for an out-of-memory kill.",
-                                        may_be_all ? "\nThe others ended within a second, so the "
-                                                     "whole job may have been killed from outside."
-                                                   : "")));
+    return explain(
+        first,
+        failed(Cause::dead, {first.rank},
+               concat(first.who,
+                      killed_.size() == 1 && !is_running_ && failure_ == nullptr ? " died, "
+                                                                                 : " died first, ",
+                      text_of(first.time), " into the job", last_call_of(first),
+                      "\nLook at its output for a crash, and at its host's log "
+                      "for an out-of-memory kill.",
+                      failure_ == nullptr ? "\nNo call failed, so it may only have exited without "
+                                            "closing its groups, as by os._exit()."
+                                          : "",
+                      may_be_all ? "\nThe others ended within a second, so the "
+                                   "whole job may have been killed from outside."
+                                 : "")));
   }
 
   // No rank saw another die and lived on.
@@ -265,8 +287,10 @@ class Examination {
   std::vector<const Recording*> killed_;  // those that ended without leaving their groups
   double end_ = -HUGE_VAL;                // the last sign of life
   bool is_running_ = false;
-  const FailureNote* failure_ = nullptr;  // the first
+  const FailureNote* failure_ = nullptr;  // the first that its rank did not survive
   double failed_at_ = HUGE_VAL;
+  const FailureNote* survived_ = nullptr;  // the first after which its rank made other calls
+  double survived_at_ = HUGE_VAL;
   Event death_;  // the first that another rank saw
 };
 

@@ -30,7 +30,7 @@ bool is_sound(const GroupNote& group) {
 
 bool is_sound(const TimedCall& call, const Notes& notes, std::int64_t alive) {
   const auto is_span = [](float seconds) { return seconds >= 0 && seconds < kLongestCall; };
-  return call.state <= TimedCall::State::failed && call.kind < Kind::callback &&
+  return call.state <= TimedCall::State::failed && call.kind <= last_of(call.kind) &&
          call.dtype <= last_of(call.dtype) && call.op <= last_of(call.op) &&
          call.began >= notes.started && call.began <= alive + kLongestGap &&
          is_span(call.arrived) && is_span(call.heard) && is_span(call.ended);

@@ -66,10 +66,14 @@ Report Snapshot::report_of(const Recording& recording) const {
     view.progress.started = group.started;
   }
   // The notes may be a beat behind the calls, and both may be ahead of the snapshot's time.
+  double active_at = -HUGE_VAL;  // when a later call last succeeded
   for (auto call = recording.calls.rbegin(); call != recording.calls.rend(); ++call) {
     const GroupNote* group = recording.group_of(*call);
-    if (group != nullptr)
-      add_call(report.views[std::size_t(group - notes.groups.data())], recording, *call);
+    if (group == nullptr) continue;
+    add_call(report.views[std::size_t(group - notes.groups.data())], recording, *call, active_at);
+    const double ended = recording.at(call->began) + call->ended;
+    if (call->state == TimedCall::State::done && ended <= time_)
+      active_at = std::max(active_at, ended);
   }
   for (View& view : report.views) {
     for (std::vector<Record>& records : view.progress.records)
@@ -78,8 +82,10 @@ Report Snapshot::report_of(const Recording& recording) const {
   return report;
 }
 
-// Takes a group's calls from the latest back.
-void Snapshot::add_call(View& view, const Recording& recording, const TimedCall& call) const {
+// Takes a group's calls from the latest back. While other calls succeed, this one holds nothing up:
+// it may be a thread's that listens for messages.
+void Snapshot::add_call(View& view, const Recording& recording, const TimedCall& call,
+                        double active_at) const {
   const Lane lane = lane_of(call);
   const double began = recording.at(call.began);
   if (is_sequence(lane)) {
@@ -91,7 +97,7 @@ void Snapshot::add_call(View& view, const Recording& recording, const TimedCall&
   const bool has_arrived = call.state != TimedCall::State::posted && began + call.arrived <= time_;
   const bool is_over = call.state == TimedCall::State::done && began + call.ended <= time_;
   if (began > time_ || is_over || (!has_arrived && !is_sequence(lane))) return;
-  const double since = has_arrived ? began + call.arrived : began;
+  const double since = std::max(active_at, has_arrived ? began + call.arrived : began);
   const double until =
       call.is_pending() && time_ != HUGE_VAL ? time_ : std::min(time_, began + call.ended);
   Wait& wait = view.waits.emplace_back();
@@ -142,6 +148,7 @@ std::optional<Snapshot::HoldUp> Snapshot::find_hold_up(const Recording* waiter) 
         explain_longest = [&] { return explain_joining(recording, group); };
       }
       for (const Wait& wait : report->second.views[index].waits) {
+        if (waiter != nullptr && wait.thread == 0) continue;
         if (1e-3 * static_cast<double>(wait.milliseconds) <= longest) continue;
         longest = 1e-3 * static_cast<double>(wait.milliseconds);
         explain_longest = [&] { return explain(recording, group, wait); };

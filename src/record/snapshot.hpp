@@ -25,8 +25,8 @@ class Snapshot {
   Snapshot(const Job& job, double time);
 
   [[nodiscard]] bool is_silent(const Recording& recording) const;
-  // Explains the longest wait of over a second, of `waiter` or else of any rank. Returns nullopt if
-  // there is none, or if the records show nobody to be at fault for it.
+  // Explains the longest wait of over a second, in which `waiter` was blocked, or else of any rank.
+  // Returns nullopt if there is none, or if the records show nobody to be at fault for it.
   [[nodiscard]] std::optional<HoldUp> find_hold_up(const Recording* waiter) const;
   [[nodiscard]] std::optional<Failure> find_disagreement() const;
   [[nodiscard]] Slowness find_slowness() const;
@@ -35,7 +35,8 @@ class Snapshot {
   using Members = std::vector<std::pair<const Recording*, const GroupNote*>>;
 
   [[nodiscard]] Report report_of(const Recording& recording) const;
-  void add_call(View& view, const Recording& recording, const TimedCall& call) const;
+  void add_call(View& view, const Recording& recording, const TimedCall& call,
+                double active_at) const;
   [[nodiscard]] ProcessId process_of(int global_rank) const;
   [[nodiscard]] Roster roster_of(const GroupNote& group) const;
   [[nodiscard]] std::optional<HoldUp> explain(const Recording& waiter, const GroupNote& group,

@@ -85,6 +85,7 @@ struct GroupState {
   std::array<Journal, kSequences> journals;
   Chain<PendingCall> pending;
   Callers callers;
+  std::array<int, kSequences> waiters{};  // the threads that wait for some call of each sequence
   std::optional<Failure> failure;
   std::optional<Refusal> last_refusal;
 };

@@ -13,14 +13,23 @@ namespace sennit {
 // links are.
 struct Pace {
   static auto fields(auto& self) {
-    return std::tie(self.step_microseconds, self.in_calls, self.on_network, self.remote,
-                    self.on_remote);
+    return std::tie(self.step_microseconds, self.in_calls, self.awaited, self.on_network,
+                    self.remote, self.on_remote);
   }
 
-  std::uint32_t step_microseconds = 0;  // the median
-  // The percentage of a step for which some call is under way: the lower tercile of the steps, the
-  // median, and the upper tercile.
-  std::array<std::uint8_t, 3> in_calls{};
+  // The percentage of a step for which the rank is in some call.
+  struct InCalls {
+    static auto fields(auto& self) { return std::tie(self.low, self.mean, self.high); }
+
+    std::uint8_t low = 0;  // the lower tercile of the steps
+    std::uint8_t mean = 0;
+    std::uint8_t high = 0;  // the upper tercile
+  };
+
+  // Means leave out the longest twentieth of the steps, such as those with a checkpoint.
+  std::uint32_t step_microseconds = 0;  // the mean
+  InCalls in_calls;
+  std::int32_t awaited = -1;    // the global rank that it waits for longest, if that is known
   std::uint8_t on_network = 0;  // the percentage of all the time in which data crosses a network
   std::int32_t remote = -1;     // the global rank with which most of that time is spent
   std::uint8_t on_remote = 0;   // and the percentage for that rank alone

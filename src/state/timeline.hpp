@@ -16,9 +16,9 @@ namespace sennit {
 // A record stores these as they are, so the layout and the numbers of Kind, DType and Op are part
 // of its format. Ranks are global, and negative if there is none.
 //
-// A rank *arrives* when it needs the others: at once in a collective on host memory, when its GPU
-// reaches a CUDA call, and when a thread waits for a message. It then waits until it has *heard*
-// from every peer that it exchanges data with. The rest of the call is spent on that data.
+// A rank *arrives* when it needs the others: at once in a blocking call, when a thread waits for an
+// asynchronous one, and when its GPU reaches a CUDA call. It then waits until it has *heard* from
+// every peer that it exchanges data with. The rest of the call is spent on that data.
 struct TimedCall {
   enum class State : std::uint8_t { none, posted, arrived, done, failed };
 
@@ -46,13 +46,14 @@ struct TimedCall {
   float heard = 0;
   float ended = 0;
   std::int32_t root = 0;
-  std::int32_t awaited = -1;  // the last rank to be heard from
+  std::int32_t awaited = -1;  // the rank that took longest to be heard from
   std::int32_t remote = -1;   // the rank with which data last crossed a network
   std::uint32_t group_handle = 0;
   Kind kind{};
   DType dtype{};
   Op op{};
-  State state : 7 = State::none;
+  State state : 3 = State::none;
+  std::uint8_t reserved : 4 = 0;  // readers ignore these
   bool on_device : 1 = false;
 };
 static_assert(sizeof(TimedCall) == 64);
@@ -91,6 +92,7 @@ class Timeline {
     call.dtype = signature.dtype;
     call.op = signature.op;
     call.state = state;
+    call.reserved = 0;
     call.on_device = signature.on_device;
     return advance();
   }

@@ -31,31 +31,39 @@ std::string milliseconds_text(double milliseconds) {
   return concat(json::number(milliseconds, milliseconds < 10 ? 1 : 0), " ms");
 }
 
-// A straggler spends less time in calls at two of its steps in three than the others do at two of
-// theirs. That spares ranks which take turns, and a rank that is late now and then.
-Slowness find_straggler(const Evidence& evidence, std::vector<Paced> others) {
-  std::ranges::stable_sort(others, std::greater(),
-                           [](const Paced& one) { return one.pace.in_calls[2]; });
-  const Paced slowest = others.back();
-  others.pop_back();
-  if (others.empty()) return {};
-  const int usual = median_of(others, [](const Pace& pace) { return pace.in_calls[0]; });
-  const auto is_late = [usual](const Paced& one) {
-    return one.pace.in_calls[2] + kLeastLateness < usual;
-  };
-  if (!is_late(slowest)) return {};
+// A late rank spends less time in calls at two of its steps in three than most ranks do at two of
+// theirs. That spares ranks which take turns, and a rank that is late now and then. It must spend
+// less on average too, unlike a pipeline's first stage, which does all its waiting at once.
+Slowness find_straggler(const Evidence& evidence, const std::vector<Paced>& ranks) {
+  const int usual_low = median_of(ranks, [](const Pace& pace) { return pace.in_calls.low; });
+  const int usual_mean = median_of(ranks, [](const Pace& pace) { return pace.in_calls.mean; });
+  std::vector<Paced> late;
+  std::vector<Paced> others;
+  std::set<int> awaited;
+  for (const Paced& one : ranks) {
+    const bool is_late = one.pace.in_calls.high + kLeastLateness < usual_low &&
+                         one.pace.in_calls.mean + kLeastLateness < usual_mean;
+    (is_late ? late : others).push_back(one);
+    if (!is_late) awaited.insert(std::max(one.pace.awaited, -1));
+  }
+  // Ranks in separate groups may never wait for each other. Inside NCCL, nobody knows who is
+  // awaited.
+  std::ranges::stable_sort(late, {}, [](const Paced& one) { return one.pace.in_calls.mean; });
+  const auto slowest = std::ranges::find_if(late, [&](const Paced& one) {
+    return awaited.contains(evidence.roster.global(one.rank)) || awaited.contains(-1);
+  });
+  if (slowest == late.end()) return {};
   std::vector<int> also_late;
-  for (; others.size() > 1 && is_late(others.back()); others.pop_back()) {
-    also_late.push_back(evidence.roster.global(others.back().rank));
+  for (const Paced& one : late) {
+    if (one.rank != slowest->rank) also_late.push_back(evidence.roster.global(one.rank));
   }
   std::ranges::sort(also_late);
-  const int cost = median_of(others, [](const Pace& pace) { return pace.in_calls[1]; }) -
-                   slowest.pace.in_calls[1];
+  const int cost = usual_mean - slowest->pace.in_calls.mean;
   const double step =
       median_of(others, [](const Pace& pace) { return pace.step_microseconds / 100; }) / 10.0;
-  return {evidence.roster.global(slowest.rank),
+  return {evidence.roster.global(slowest->rank),
           {},
-          concat(evidence.introduce(slowest.rank), " is a straggler: the others wait ",
+          concat(evidence.introduce(slowest->rank), " is a straggler: the others wait ",
                  milliseconds_text(step * cost / 100), " for it in each step of ",
                  milliseconds_text(step), ", which is ", cost, "% of the job's time",
                  also_late.empty() ? "" : concat(". Also late: ", rank_list(also_late)))};

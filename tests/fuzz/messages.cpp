@@ -60,7 +60,7 @@ void diagnose(Report told) {
 void write_samples(const std::string& folder) {
   Report report = own_report();
   report.tcp = {{{1, {{"eth0", "10.0.0.1", 1, 2, "why"}}, 3, 4, true, true, true}}, 5};
-  report.pace = {1000, {1, 2, 3}, 50, 0, 40};
+  report.pace = {1000, {1, 2, 3}, 0, 50, 0, 40};
   View& view = report.views[0];
   view.progress.records[0][0].hash = 8;
   view.progress.last_error = Failure{Cause::dead, "first\nsecond", {2}};

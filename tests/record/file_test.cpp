@@ -21,6 +21,32 @@ TEST_F(Files, ThatAreCutUnderTheJobGetOneWarning) {
   EXPECT_EQ(count_of(outcomes[0].log, "ends here"), 1) << outcomes[0];
 }
 
+TEST_F(Files, ThatAreCutAreSurvivedBehindAHandlerThatRaisesTheSignalAgain) {
+  expect_returned(ranks(1).run_joined([&](Rank& /*own*/, Group& world) {
+    static struct sigaction earlier{};
+    struct sigaction later{};
+    later.sa_flags = SA_NODEFER;
+    later.sa_handler = [](int signal) {
+      sigaction(signal, &earlier, nullptr);
+      std::ignore = raise(signal);
+    };
+    sigaction(SIGBUS, &later, &earlier);
+    for (const auto& file : std::filesystem::directory_iterator(folder.path))
+      std::filesystem::resize_file(file, 0);
+    check_sum(world);
+  }));
+}
+
+TEST_F(Files, OfAProcessThatKeepsStartingAfreshAreFew) {
+  expect_returned(ranks(1).run([](Rank& own) {
+    for (int round = 0; round < 12; ++round, own.groups.clear())
+      own.join(concat("round", round), {0});
+  }));
+  const std::vector<record::Job> jobs = jobs_in(folder.path);
+  ASSERT_EQ(jobs.size(), 5);
+  EXPECT_EQ(jobs.back().world().name, "round11");
+}
+
 TEST_F(Files, LeaveTheProgramsOwnBusErrorsToItsHandler) {
   const auto outcomes = ranks(1).run([](Rank& own) {
     std::ignore = std::signal(SIGBUS, [](int) { _exit(42); });

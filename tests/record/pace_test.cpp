@@ -22,16 +22,36 @@ class MadeUpJob {
       std::uint64_t count, double data = 1e-5,
       const std::function<int(int rank)>& remote = [](int) { return -1; }) {
     const double last = std::ranges::max(now_);
+    const auto slowest = static_cast<int>(std::ranges::max_element(now_) - now_.begin());
     for (int rank = 0; double& now : now_) {
       TimedCall& call = calls_[rank].emplace_back();
       call.began = static_cast<std::int64_t>(1e9 * (now + (1000 * rank)));
       call.count = count;
       call.heard = static_cast<float>(last - now);
       call.ended = static_cast<float>(last + data - now);
+      call.awaited = slowest;
       call.remote = remote(rank++);
       call.state = TimedCall::State::done;
       now = last + data + 2e-5;
     }
+  }
+
+  // A call of one rank, which waits for `awaited` until `until` if that is later. Returns its end.
+  double wait(int rank, std::uint64_t count, int awaited = -1, double until = 0) {
+    TimedCall& call = calls_[rank].emplace_back();
+    call.began = static_cast<std::int64_t>(1e9 * (now_[rank] + (1000 * rank)));
+    call.count = count;
+    call.heard = call.ended = static_cast<float>(std::max(until - now_[rank], 0.0));
+    call.awaited = awaited;
+    call.state = TimedCall::State::done;
+    return now_[rank] = std::max(now_[rank], until) + 1e-5;
+  }
+  double work(int rank, double seconds) { return now_[rank] += seconds; }
+  // Adds a call that another thread waits in from start to end.
+  void listen(int rank) {
+    TimedCall call = calls_[rank].front();
+    call.heard = call.ended = 1e4;
+    calls_[rank].insert(calls_[rank].begin(), call);
   }
 
   [[nodiscard]] Slowness judge() const {
@@ -114,6 +134,48 @@ TEST(Straggler, IsNoneOfRanksThatTakeTurnsOrAreLateNowAndThen) {
     EXPECT_EQ(judge(size, [](int /*rank*/, int /*step*/) { return true; }).text, "");
   }
   EXPECT_EQ(judge(3, rank_one, {1}, 5).text, "");
+}
+
+TEST(Straggler, IsFoundBesideAListeningThreadACheckpointAndALastEvaluation) {
+  MadeUpJob job(2);
+  for (int step = 0; step < 280; ++step) {
+    job.compute([=](int rank) {
+      return step >= 80 ? 0.003 : rank == 1 ? 0.04 : step == 40 ? 9 : 0.01;
+    });
+    job.meet(step < 80 ? 1000 : 2);
+  }
+  for (const int rank : {0, 1}) job.listen(rank);
+  EXPECT_EQ(job.judge().straggler, 1);
+}
+
+TEST(Straggler, IsThePipelinesSlowStageAndNotItsFirst) {
+  constexpr int kStages = 4;
+  MadeUpJob job(kStages);
+  for (int pass = 0; pass < 30; ++pass) {
+    const int direction = pass % 2 == 0 ? 1 : -1;
+    for (int batch = 0; batch < 4; ++batch) {
+      double sent = 0;
+      for (int rank = direction > 0 ? 0 : kStages - 1; rank >= 0 && rank < kStages;
+           rank += direction) {
+        if (sent > 0) job.wait(rank, 2 + direction, rank - direction, sent);
+        job.work(rank, rank == 1 ? 0.015 : 0.005);
+        sent = job.wait(rank, 12 + direction);
+      }
+    }
+  }
+  const Slowness found = job.judge();
+  EXPECT_EQ(found.straggler, 1);
+  EXPECT_THAT(found.text, testing::Not(testing::HasSubstr("Also")));
+}
+
+TEST(Straggler, IsNoneOfEqualWorkersOrOfRanksThatNobodyWaitsFor) {
+  EXPECT_EQ(judge(3, [](int rank, int /*step*/) { return rank != 0; }).text, "");
+  MadeUpJob job(4);
+  for (int step = 0; step < 50; ++step) {
+    for (int turn = 0; turn < 2; ++turn) job.wait(1 - turn, 1 + turn, turn, job.work(turn, 0.01));
+    for (const int rank : {2, 3}) job.wait(rank, 1, 5 - rank, job.work(rank, 0.02) + 1e-4);
+  }
+  EXPECT_EQ(job.judge().text, "");
 }
 
 Slowness judge_network(const std::function<int(int rank)>& remote, double data) {

@@ -35,7 +35,7 @@ TEST_F(Verdicts, TheAbsentRankIsBlamedThroughOtherGroupsWhenAWaiterDiesFirst) {
                      : nullptr;
     if (own.rank == 2) return own.await("seen");
     if (own.rank == 1) return void(right->barrier());
-    const Work work = left->barrier({.async = true});
+    std::thread([left] { left->barrier(); }).detach();
     await_wait_of(0, 1.5);
     await_wait_of(1, 1.5);
     own.announce("seen");
@@ -53,6 +53,29 @@ TEST_F(Verdicts, AnAbsentRankThatDiesFirstIsDead) {
     die();
   });
   expect_verdict(job(), Cause::dead, {1}, {"int32[7]", "Others had been waiting for it"});
+}
+
+TEST_F(Verdicts, CallsThatHoldNothingUpDoNotExcuseADeath) {
+  std::ignore = ranks(2).run_joined([&](Rank& own, Group& world) {
+    static std::array<int, 1> data{};
+    Group& side = own.groups.emplace_back(world.subgroup(std::array{0, 1}));
+    std::thread([&] { error_of([&] { side.recv(std::span(data), 1 - own.rank); }); }).detach();
+    const Work unheeded = own.rank == 1 ? side.barrier({.async = true}) : Work();
+    for (int step = 0; step < 30 || own.rank == 0; ++step, usleep(50'000)) check_sum(world);
+    die();
+  });
+  expect_verdict(job(), Cause::dead, {1}, {"died first"});
+}
+
+TEST_F(Verdicts, AFailureThatWasSurvivedDoesNotHideALaterDeath) {
+  std::ignore = ranks(2).run_joined([&](Rank& own, Group& world) {
+    Group side = world.subgroup(std::array{0, 1});
+    world.barrier();
+    own.rank == 0 ? side.abort() : void(error_of([&] { side.barrier(); }));
+    for (int step = 0; step < 30 || own.rank == 0; ++step, usleep(50'000)) check_sum(world);
+    die();
+  });
+  expect_verdict(job(), Cause::dead, {1}, {"survived an earlier failure: rank 0"});
 }
 
 TEST_F(Verdicts, ADeathIsKnownWithoutTheDeadRanksRecord) {
@@ -84,7 +107,7 @@ TEST_F(Verdicts, ARankThatLeftBeforeTheOthersWereKilledIsNamed) {
 TEST_F(Verdicts, AFrozenRankIsNamed) {
   std::ignore = ranks(3, {0, 1}).run_joined([&](Rank& own, Group& world) {
     if (own.rank == 1) freeze();
-    const Work work = world.barrier({.async = true});
+    std::thread([&world] { error_of([&] { world.barrier(); }); }).detach();
     if (own.rank == 0) stay_away();
     const auto silence = [this] {
       const record::Job now = job();

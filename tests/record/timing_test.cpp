@@ -66,6 +66,23 @@ TEST_F(Timing, NamesThePeerThatEachKindOfCallWaitedFor) {
   }
 }
 
+TEST_F(Timing, CountsAnAsynchronousCollectiveOnlyWhileItIsWaitedFor) {
+  expect_returned(ranks(2).run_joined([&](Rank& own, Group& world) {
+    if (own.rank == 1) {
+      own.await("posted");
+      await_wait_of(0, 0.2);
+    }
+    const Work first = world.barrier({.async = true});
+    Work second = world.barrier({.async = true});
+    if (own.rank == 0) std::this_thread::sleep_for(300ms);
+    own.announce("posted");
+    second.wait();
+  }));
+  const TimedCall first = recording_of(job(), 0).calls.at(0);
+  EXPECT_GT(first.arrived, 0.29F);
+  EXPECT_GT(first.heard - first.arrived, 0.19F);
+}
+
 TEST_F(Timing, CountsAReceiveOnlyWhileItIsWaitedFor) {
   expect_returned(ranks(2).run_joined([](Rank& own, Group& world) {
     std::array<int, 1> data{};

@@ -43,12 +43,13 @@ std::string call_json(const Recording& recording, const TimedCall& call) {
   const char* outcome = call.is_pending()                      ? "unfinished"
                         : call.state == TimedCall::State::done ? "done"
                                                                : "failed";
-  return json::list(std::array{name_json(call), group_json(recording, call), number_json(call),
-                               json::number(began + call.arrived, kNanoseconds),
-                               json::number(began + call.heard, kNanoseconds),
-                               json::number(began + call.ended, kNanoseconds),
-                               call.awaited >= 0 ? json::number(call.awaited) : json::kNull,
-                               json::text(outcome)});
+  return json::list(std::array{
+      name_json(call), group_json(recording, call), number_json(call),
+      json::number(began + (call.on_device ? call.arrived : 0), kNanoseconds),
+      json::number(began + call.arrived, kNanoseconds),
+      json::number(began + call.heard, kNanoseconds),
+      json::number(began + call.ended, kNanoseconds),
+      call.awaited >= 0 ? json::number(call.awaited) : json::kNull, json::text(outcome)});
 }
 
 std::string row_json(int rank, const Recording* recording, bool with_calls) {

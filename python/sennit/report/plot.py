@@ -1,17 +1,17 @@
 """Draws jobs' ranks against time."""
 
+import math
 import statistics
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
-from numpy.typing import NDArray
 
 from sennit.report.records import Job, Rank
 
@@ -45,15 +45,17 @@ def _draw(job: Job, axes: Axes) -> None:
     starts = [row.calls[-_CALLS_SHOWN:][0].arrived for row in job.ranks if row.calls]
     start = min(statistics.median_low(starts or [0]), end - 1e-3)
     end += 0.02 * (end - start)
-    edges = np.linspace(start, end, _COLUMNS + 1)
     rows = len(job.ranks)
-    image = np.array([_pixels(row, edges) for row in job.ranks])
+    columns = _COLUMNS if rows <= 256 else _COLUMNS // 4
+    image = [_pixels(row, start, end, columns) for row in job.ranks]
     extent = start, end, rows - 0.5, -0.5
     # With more ranks than pixels, "nearest" could skip the very rank that differs.
     blend = "nearest" if rows <= 256 else "antialiased"
     axes.imshow(image, extent=extent, aspect="auto", interpolation=blend)
     if rows <= 64:
-        axes.hlines(np.arange(rows + 1) - 0.5, start, end, "white", lw=min(5, 60 / rows))
+        axes.hlines(
+            [edge - 0.5 for edge in range(rows + 1)], start, end, "white", lw=min(5, 60 / rows)
+        )
     named = job.named
     for index, row in enumerate(job.ranks):
         if row.state == "died":
@@ -74,26 +76,33 @@ def _draw(job: Job, axes: Axes) -> None:
     axes.spines[:].set_visible(False)
 
 
-def _pixels(row: Rank, edges: NDArray[np.float64]) -> NDArray[np.float64]:
+def _pixels(row: Rank, start: float, end: float, columns: int) -> list[list[float]]:
     """Mixes each column's colours by the time that the rank spent on each. The rest is white."""
-    times = np.array([(call.arrived, call.heard, call.ended) for call in row.calls]).reshape(-1, 3)
-    known = np.array([[times[:, 0].min(initial=edges[-1]), row.last_seen_seconds or 0]])
-    alive = _share(known, edges)
-    in_calls = _share(times[:, [0, 2]], edges)
-    moving = _share(times[:, 1:], edges)
-    shares = np.stack([np.maximum(alive - in_calls, 0), in_calls - moving, moving], axis=1)
-    ink = 1 - np.array([to_rgb(colour) for colour in _COLOURS.values()])
-    return np.clip(1 - shares @ ink, 0, 1)
 
+    def shares(spans: Iterable[tuple[float, float]]) -> list[float]:
+        """Returns the fraction of each column that any of the spans covers."""
+        found, covered, scale = [0.0] * columns, 0.0, columns / (end - start)
+        for since, until in sorted(spans):
+            left, right = (
+                max((since - start) * scale, covered),
+                min((until - start) * scale, columns),
+            )
+            for column in range(int(left), math.ceil(right)):
+                found[column] += max(min(right, column + 1) - max(left, column), 0)
+            covered = max(covered, right)
+        return found
 
-def _share(spans: NDArray[np.float64], edges: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Returns the fraction of each column that any of the spans covers."""
-    if not len(spans):
-        return np.zeros(len(edges) - 1)
-    spans = spans[np.argsort(spans[:, 0])]
-    # A running maximum cuts each span down to what no earlier one covers.
-    points = np.maximum.accumulate(spans.ravel())
-    lengths = np.diff(points, prepend=points[0])
-    lengths[::2] = 0
-    covered = np.interp(edges, points, np.cumsum(lengths))
-    return np.asarray(np.diff(covered) / np.diff(edges), np.float64)
+    first = min((call.arrived for call in row.calls), default=end)
+    alive = shares([(first, row.last_seen_seconds or 0)])
+    in_calls = shares((call.arrived, call.ended) for call in row.calls)
+    moving = shares((call.heard, call.ended) for call in row.calls)
+    inks = list(
+        zip(*([1 - part for part in to_rgb(one)] for one in _COLOURS.values()), strict=True)
+    )
+    return [
+        [
+            min(max(1 - (lived - held) * own - (held - moved) * wait - moved * data, 0), 1)
+            for own, wait, data in inks
+        ]
+        for lived, held, moved in zip(alive, in_calls, moving, strict=True)
+    ]

@@ -17,8 +17,9 @@ class Call(NamedTuple):
     name: str
     group: str | None
     number: int | None
-    arrived: float
-    heard: float  # from the last of its peers, which is `awaited`
+    began: float  # on its device
+    arrived: float  # when the rank began to wait for it
+    heard: float  # from all its peers, of which `awaited` took longest
     ended: float
     awaited: int | None
     outcome: str  # "done", "failed" or "unfinished"

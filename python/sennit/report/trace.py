@@ -45,7 +45,7 @@ def _events(row: Rank, pid: int, start: float, suffix: str) -> Iterator[dict[str
             "waited_for": call.awaited,
             "data_ms": round(1e3 * (call.ended - call.heard), 3),
         }
-        yield piece(call.name, track, call.arrived, call.ended) | {"args": details}
+        yield piece(call.name, track, call.began, call.ended) | {"args": details}
         if call.heard - call.arrived >= _SHORTEST_WAIT:
             whom = "" if call.awaited is None else f" for rank {call.awaited}"
             yield piece(f"waiting{whom}", track, call.arrived, call.heard)
@@ -54,7 +54,7 @@ def _events(row: Rank, pid: int, start: float, suffix: str) -> Iterator[dict[str
 def _on_tracks(calls: list[Call]) -> Iterator[tuple[int, Call]]:
     """Slices on one track may not overlap, so each call goes on the first that is free."""
     ends: list[float] = []
-    for call in sorted(calls, key=lambda call: call.arrived):
-        track = next((track for track, end in enumerate(ends) if end <= call.arrived), len(ends))
+    for call in sorted(calls, key=lambda call: call.began):
+        track = next((track for track, end in enumerate(ends) if end <= call.began), len(ends))
         ends[track : track + 1] = [call.ended]
         yield track + 1, call
