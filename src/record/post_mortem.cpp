@@ -195,8 +195,8 @@ class Examination {
   }
 
   [[nodiscard]] PostMortem explain_death(const Event& first) const {
-    const bool may_be_all = killed_.size() == job_.recordings.size() && killed_.size() > 1 &&
-                            end_ < first.time + kKillTime;
+    const bool may_be_all = failure_ == nullptr && killed_.size() == job_.recordings.size() &&
+                            killed_.size() > 1 && end_ < first.time + kKillTime;
     return explain(
         first,
         failed(Cause::dead, {first.rank},

@@ -55,7 +55,10 @@ Slowness find_straggler(const Evidence& evidence, const std::vector<Paced>& rank
   if (slowest == late.end()) return {};
   std::vector<int> also_late;
   for (const Paced& one : late) {
-    if (one.rank != slowest->rank) also_late.push_back(evidence.roster.global(one.rank));
+    // A rank that only sends may never wait, and yet be far ahead.
+    const bool keeps_step = one.pace.step_microseconds >= slowest->pace.step_microseconds / 2;
+    if (one.rank != slowest->rank && keeps_step)
+      also_late.push_back(evidence.roster.global(one.rank));
   }
   std::ranges::sort(also_late);
   const int cost = usual_mean - slowest->pace.in_calls.mean;
