@@ -155,6 +155,10 @@ Recording parse_record(std::string_view bytes, std::size_t most_calls) {
   if (bytes.size() < kFileBytes) recording.damage = "is cut short, and may lack calls";
 
   recording.last_sign = header.alive;
+  if (recording.has_left()) {  // what the process did afterwards is no part of the job
+    const std::int64_t left = std::ranges::max(recording.notes.groups, {}, &GroupNote::left).left;
+    recording.last_sign = std::clamp<std::int64_t>(left, 0, header.alive);
+  }
   for (const TimedCall& call : calls) {
     recording.last_sign =
         std::max(recording.last_sign, call.began + static_cast<std::int64_t>(1e9 * call.ended));
