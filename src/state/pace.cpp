@@ -82,7 +82,8 @@ std::optional<std::uint64_t> find_anchor(std::span<const Stretch> stretches) {
   }
   std::optional<std::uint64_t> anchor;
   std::pair rarest(SIZE_MAX, SIZE_MAX);
-  for (const auto& [key, seen] : all) {
+  for (const auto& entry : all) {
+    const Seen& seen = entry.second;
     // It must span half of the calls, or of the time, and reach into the last quarter.
     const auto spans = [&](const auto& place) {
       const double start = place(0);
@@ -95,7 +96,7 @@ std::optional<std::uint64_t> find_anchor(std::span<const Stretch> stretches) {
                          spans([&](std::size_t index) { return stretches[index].from; }));
     if (!recurs || std::pair(seen.times, seen.first) >= rarest) continue;
     rarest = {seen.times, seen.first};
-    anchor = key;
+    anchor = entry.first;
   }
   return anchor;
 }

@@ -2,6 +2,8 @@
 //
 // It prints lines of JSON: {"done", "all"} after each file, and at last {"jobs", "notes"} or
 // {"error"}. With `calls`, each rank has a list of its calls.
+#include <malloc.h>
+
 #include <algorithm>
 #include <iostream>
 
@@ -121,6 +123,8 @@ std::string report_json(const char* path, bool with_calls) {
 }  // namespace sennit::record
 
 int main(int count, char** words) try {
+  // Each file needs a few megabytes for a moment. Giving them back each time would double the work.
+  for (const int option : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD}) mallopt(option, 32 << 20);
   if (count < 2) sennit::refuse("this program is part of `sennit report`");
   std::cout << sennit::record::report_json(words[1], count > 2) << '\n';
   return 0;
