@@ -124,11 +124,14 @@ SENNIT_API void close_all_groups() noexcept;
 // runtime that is about to stop its other threads, but may yet make blocking calls in destructors.
 SENNIT_API void close_busy_groups() noexcept;
 
-// The Python package calls these two through ctypes, with neither of its native modules loaded. The
-// first writes a warning, unless SENNIT_LOG forbids it. The second warns, once for each, of
-// environment variables that look like Sennit's settings but are unknown.
+// The Python package calls these three through ctypes, with neither of its native modules loaded.
+// The first writes a warning, unless SENNIT_LOG forbids it. The second warns, once for each, of
+// environment variables that look like Sennit's settings but are unknown. The third notes in any
+// record that the process is ending with an uncaught exception.
 extern "C" SENNIT_API void sennit_detail_warn(const char* text) noexcept;
 extern "C" SENNIT_API void sennit_detail_warn_of_unknown_settings() noexcept;
+extern "C" SENNIT_API void sennit_detail_note_exception(const char* type,
+                                                        const char* site) noexcept;
 
 // How a call on CUDA memory runs. All but the first are enqueued whole before the call returns.
 enum class CudaWay : std::uint8_t {

@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
+from sennit import _library, settings
 from sennit._store import Store
 from sennit.errors import Error
 from sennit.torch import ADAPTER_MODULE
@@ -28,6 +29,11 @@ class _LastAtExit:
 
     def __call__(self) -> None:
         self.is_due = True
+        # An interactive interpreter keeps the last exception too, and goes on.
+        has_core = any(name in sys.modules for name in ("sennit._core", ADAPTER_MODULE))
+        error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        if has_core and error is not None and settings.text("SENNIT_RECORD"):
+            _library.note_exception(error)
 
     def __del__(self) -> None:
         for name in ("sennit._core", ADAPTER_MODULE) if self.is_due else ():

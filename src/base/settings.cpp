@@ -100,6 +100,13 @@ bool read_check_nan(Settings& settings, Value value) {
   return truth_of(value).has_value();
 }
 
+// A value such as "off" or "1" is meant as a switch, not as the name of a folder.
+bool read_record(Settings& settings, Value value) {
+  const std::optional<bool> is_on = truth_of(value);
+  if (!is_on) settings.record = value;
+  return !is_on.value_or(false);
+}
+
 bool read_ports(Settings& settings, Value value) {
   const std::size_t dash = value.find_first_of("-:");
   const auto first = number_in<std::uint16_t>(value.substr(0, dash));
@@ -156,7 +163,7 @@ constexpr std::array kVariables{
              [](Settings& to, Value value) { return read_seconds(to.unreachable_after, value); },
              "a positive number"},
     Variable{"SENNIT_CACHE", read_text<&Settings::cache>},
-    Variable{"SENNIT_RECORD", read_text<&Settings::record>},
+    Variable{"SENNIT_RECORD", read_record, "a folder"},
     Variable{"SENNIT_CHECK_NAN", read_check_nan, "1 or 0"},
     // Only validated here. The Python package acts on SENNIT_REPLACE.
     Variable{"SENNIT_REPLACE", [](Settings&, Value value) { return truth_of(value).has_value(); },
@@ -171,17 +178,23 @@ constexpr std::array kNcclVariables{"NCCL_CONF_FILE", "NCCL_P2P_DISABLE", "NCCL_
 // process_environment().
 std::atomic<char*> exported_entry = nullptr;
 
+std::string value_in(const Environment& environment, std::string_view name) {
+  const auto entry = environment.find(name);
+  return entry != environment.end() ? entry->second : "";
+}
+
+// Expands a leading "~/". Returns an empty string if there is no home.
+std::string with_home(const std::string& path, const Environment& environment) {
+  if (!path.starts_with("~/")) return path;
+  const std::string home = value_in(environment, "HOME");
+  return home.empty() ? "" : home + path.substr(1);
+}
+
 // Returns the cache folder, which must be the one that the Python package chooses.
 std::string cache_folder(std::string chosen, const Environment& environment) {
-  const auto variable = [&environment](std::string_view name) {
-    const auto entry = environment.find(name);
-    return entry != environment.end() ? entry->second : "";
-  };
-  const std::string caches = variable("XDG_CACHE_HOME");
+  const std::string caches = value_in(environment, "XDG_CACHE_HOME");
   if (chosen.empty()) chosen = concat(caches.empty() ? "~/.cache" : caches, "/sennit");
-  if (!chosen.starts_with("~/")) return chosen;
-  const std::string home = variable("HOME");
-  return home.empty() ? "" : home + chosen.substr(1);
+  return with_home(chosen, environment);
 }
 
 // Returns how many letters must be added, dropped or changed to turn `one` into `other`.
@@ -290,6 +303,11 @@ Settings Settings::from(const Environment& environment) {
     if (entry != environment.end() && !entry->second.empty()) settings.nccl.insert(*entry);
   }
   settings.cache = cache_folder(settings.cache, environment);
+  if (const std::string given = settings.record; !given.empty()) {
+    settings.record = with_home(given, environment);
+    if (settings.record.empty())
+      settings.log.warn("keeping no record in ", in_quotes(given), ": HOME is not set");
+  }
   warn_of_unknown(environment, settings.log);
   return settings;
 }

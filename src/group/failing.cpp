@@ -24,7 +24,8 @@ std::optional<Failure> nan_failure(const GroupState& state, const std::exception
   return Failure{Cause::nan,
                  concat(rank_list(ranks), ranks.size() == 1 ? where : "", " fed a NaN into ",
                         describe(*journal.find(journal.started()), found.lane, roster.name),
-                        "\nNo other input held one. Look at that step's data, loss and gradients "
+                        std::ssize(ranks) < roster.size() ? "\nNo other input held one. " : "\n",
+                        "Look at that step's data, loss and gradients "
                         "there, as with torch.autograd.detect_anomaly()."),
                  ranks};
 } catch (...) {

@@ -115,7 +115,7 @@ Work Member::collective(const Request& request, const CallOptions& options, int 
       const std::uint64_t hash = head_start.record->hash;
       const bool has_sent = try_send_round(state.channels, *layout, hash, round, head_start.sent);
       // A brief call is timed while its peers' data is on the way from their caches. On a Xeon that
-      // costs a call of 128 bytes about 2%, and at any other point 5% or more.
+      // costs a call of 128 bytes about half as much as at any other point.
       const bool is_brief = are_inline_calls_brief();
       if (!is_brief) head_start.position = begin_inline(request.signature, journal.started());
       RoundTerms terms;  // NOLINT(*-member-init): set before use

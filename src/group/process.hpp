@@ -33,6 +33,7 @@ class Process {
 
   Connector& connector() { return services_->connector; }
   JoinDispatcher& dispatcher() { return services_->dispatcher; }
+  std::optional<record::Recorder>& recorder() { return services_->recorder; }
   Watch& watch() { return services_->watch; }
 
   const Settings settings;

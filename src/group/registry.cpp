@@ -114,6 +114,15 @@ void detail::close_all_groups() noexcept try {
   log_exception(error);
 }
 
+void detail::sennit_detail_note_exception(const char* type, const char* site) noexcept try {
+  for (const std::shared_ptr<Member>& member : all_members()) {
+    const Engine::Guard guard(member->engine());
+    if (auto& recorder = member->process().recorder()) recorder->note_exception(type, site);
+  }
+} catch (const std::exception& error) {
+  log_exception(error);
+}
+
 void detail::close_busy_groups() noexcept try {
   std::vector<std::shared_ptr<Member>> members = all_members();
   const Instant began = Clock::now();

@@ -101,10 +101,19 @@ struct LossNote {
   std::int32_t pid = 0;
 };
 
+// The uncaught exception with which the program ends. Its message might hold the user's data.
+struct ExceptionNote {
+  static auto fields(auto& self) { return std::tie(self.time, self.type, self.site); }
+
+  std::int64_t time = 0;
+  std::string type;
+  std::string site;
+};
+
 struct Notes {
   static auto fields(auto& self) {
     return std::tie(self.process, self.host, self.pid, self.clock, self.started, self.started_utc,
-                    self.groups, self.losses, self.cut_off);
+                    self.groups, self.losses, self.cut_off, self.exception);
   }
 
   std::uint64_t process = 0;
@@ -116,6 +125,7 @@ struct Notes {
   std::vector<GroupNote> groups;
   std::vector<LossNote> losses;
   std::vector<std::uint64_t> cut_off;  // the processes whose hosts have stopped acknowledging
+  std::optional<ExceptionNote> exception{};
 };
 
 }  // namespace sennit::record

@@ -14,6 +14,7 @@ constexpr double kAlignmentError = 0.05;
 constexpr double kLauncherTime = 30;
 // Ranks that end within this time of each other may all have been killed from outside.
 constexpr double kKillTime = 1;
+constexpr std::string_view kInterruption = "KeyboardInterrupt";
 constexpr double kSurvivalSeconds = std::chrono::duration<double>(kSurvivalTime).count();
 
 std::string text_of(double seconds) { return seconds_text(1s * std::clamp(seconds, 0.0, 1e9)); }
@@ -44,6 +45,10 @@ PostMortem failed(const Snapshot::HoldUp& found, const std::string& ending) {
   return failed(found.blame.cause, found.blame.ranks, message + ending);
 }
 
+bool has_thrown(const Recording& recording, std::string_view type) {
+  return recording.notes.exception && recording.notes.exception->type == type;
+}
+
 void add_line(PostMortem& found, const std::string& line) {
   found.details += concat(found.details.empty() ? "" : "\n", line);
 }
@@ -66,6 +71,7 @@ class Examination {
   [[nodiscard]] PostMortem conclude() const {
     const Snapshot at_end(job_, HUGE_VAL);
     PostMortem found = find_cause(at_end);
+    add_exception(found);
     if (survived_ != nullptr) {
       const PostMortem earlier = failed(survived_->cause, survived_->ranks, survived_->message);
       if (!found.cause) found = earlier;
@@ -128,6 +134,36 @@ class Examination {
     }
   }
 
+  // Says which exception ended a blamed rank. If nothing else went wrong, the first is the verdict.
+  void add_exception(PostMortem& found) const {
+    const Recording* first = nullptr;
+    double first_at = HUGE_VAL;
+    for (const Recording& recording : job_.recordings) {
+      const std::optional<ExceptionNote>& thrown = recording.notes.exception;
+      const bool matters =
+          !found.cause || std::ranges::count(found.blamed, job_.rank_of(recording)) > 0;
+      if (!thrown || !matters || recording.at(thrown->time) >= first_at) continue;
+      first = &recording;
+      first_at = recording.at(thrown->time);
+    }
+    if (first == nullptr) return;
+    const ExceptionNote thrown = first->notes.exception.value_or(ExceptionNote());
+    std::vector<int> ranks;
+    for (const Recording& recording : job_.recordings) {
+      if (has_thrown(recording, thrown.type)) ranks.push_back(job_.rank_of(recording));
+    }
+    std::ranges::sort(ranks);
+    const std::string what =
+        concat(" ended with an uncaught ", printable(thrown.type), " at ", printable(thrown.site));
+    const std::string who = event_of(*first, first_at).who;
+    if (found.cause) return add_line(found, concat("  ", who, what));
+    found = failed(thrown.type == kInterruption ? Cause::interrupted : Cause::departed, ranks,
+                   concat(who, what,
+                          ranks.size() > 1
+                              ? concat("\nThe same kind of exception ended ", rank_list(ranks), '.')
+                              : ""));
+  }
+
   // The verdict is empty if there is nothing to say.
   [[nodiscard]] PostMortem find_cause(const Snapshot& at_end) const {
     if (failure_ != nullptr && failure_->cause == Cause::disagreement &&
@@ -188,6 +224,8 @@ class Examination {
     }
     if (const auto other = then.find_hold_up(nullptr);
         other && other->blame.ranks == otherwise.blamed) {
+      if (has_thrown(*first.recording, kInterruption))
+        return failed(*other, "\nThe job was interrupted then.");
       add_line(otherwise, concat("Others had been waiting for it for ", text_of(other->seconds),
                                  " in ", other->call, '.'));
     }
@@ -218,7 +256,7 @@ class Examination {
   [[nodiscard]] PostMortem explain_kill() const {
     const Snapshot then(job_, end_);
     if (const auto found = then.find_hold_up(nullptr))
-      return failed(*found, "\nThe job was killed then.");
+      return failed(*found, "\nThat was how it stood when the job was killed.");
     const Recording& first = *std::ranges::min(
         killed_, {}, [](const Recording* one) { return one->at(one->last_sign); });
     const Event end = event_of(first, first.at(first.last_sign));
@@ -228,16 +266,20 @@ class Examination {
                            last_call_of(end),
                            "\nNo rank saw it die. It was frozen, or its host or its disk failed."));
     }
-    if (killed_.size() == 1) return explain_death(end);
+    const bool is_whole = job_.unrecorded().empty();
+    if (killed_.size() == 1 && is_whole) return explain_death(end);
     std::vector<int> ranks;
     ranks.reserve(killed_.size());
     for (const Recording* recording : killed_) ranks.push_back(job_.rank_of(*recording));
     std::ranges::sort(ranks);
-    return failed(Cause::dead, {},
-                  concat(killed_.size() == job_.recordings.size() ? "all ranks" : rank_list(ranks),
-                         " ended together, ", text_of(end_), " into the job, and none is at fault",
-                         "\nThey were killed from outside, as by a scheduler, or exited without "
-                         "closing their groups."));
+    return failed(
+        Cause::dead, {},
+        concat(
+            is_whole && killed_.size() == job_.recordings.size() ? "all ranks" : rank_list(ranks),
+            ranks.size() > 1 ? " ended together, " : " ended ", text_of(end_),
+            " into the job, and ", is_whole ? "none is at fault" : "no record shows who was first",
+            "\nThey were killed from outside, as by a scheduler, or exited without "
+            "closing their groups."));
   }
 
   [[nodiscard]] PostMortem describe_running() const {

@@ -59,6 +59,7 @@ Recorder::Recorder(Timers& timers, Watch& watch, Timeline& timeline)
   notes_.started = timestamp();
   notes_.started_utc = std::chrono::system_clock::now().time_since_epoch() / 1ns;
   beat();
+  watch.settings().log.info("keeping a record in ", in_quotes(watch.settings().record));
   watch.on_change = [this] { write(); };
   watch.on_loss = [this](ProcessId peer) { note_loss(peer); };
 }
@@ -80,6 +81,13 @@ void Recorder::beat() {
   std::erase_if(notes_.losses, [this](const LossNote& loss) {
     return watch_.connections().is_connected(loss.process);
   });
+  write();
+}
+
+void Recorder::note_exception(std::string_view type, std::string_view site) {
+  if (notes_.exception) return;
+  notes_.exception = {timestamp(), std::string(type.substr(0, kLongestText)),
+                      std::string(site.substr(0, kLongestText))};
   write();
 }
 

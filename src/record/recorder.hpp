@@ -15,6 +15,8 @@ class Recorder {
   // Throws an Error if no file can be made in the folder that the settings name.
   Recorder(Timers& timers, Watch& watch, Timeline& timeline);
 
+  void note_exception(std::string_view type, std::string_view site);
+
  private:
   void beat();
   void note_loss(ProcessId peer);

@@ -24,6 +24,12 @@ TEST(Settings, IgnoreSpacesQuotesAndCase) {
   EXPECT_EQ(settings.unreachable_after, kForever);
 }
 
+TEST(Settings, TakeAFolderForTheRecordAndNoSwitch) {
+  EXPECT_EQ(Settings::from({{"SENNIT_RECORD", "~/a b"}, {"HOME", "/h"}}).record, "/h/a b");
+  EXPECT_EQ(Settings::from({{"SENNIT_RECORD", "off"}}).record, "");
+  EXPECT_THROW(Settings::from({{"SENNIT_RECORD", "1"}}), Error);
+}
+
 TEST(Settings, EmptyMeansUnset) {
   EXPECT_EQ(Settings::from({{"SENNIT_LINKS", ""}, {"SENNIT_PORTS", " '' "}}), Settings());
 }

@@ -17,16 +17,18 @@ struct PackedRecord {
     return std::tie(self.header, self.notes, self.last, self.calls);
   }
 
-  [[nodiscard]] std::string unpack() const {
+  // The result lasts until the next call. A new buffer each time would take most of the run.
+  [[nodiscard]] std::string_view unpack() const {
+    static std::string file;
     const std::string kept = notes.substr(0, record::kNotesBytes);
     const Header::Area area{1, static_cast<std::uint32_t>(kept.size()),
                             crc32c(std::as_bytes(std::span(kept)))};
-    std::string file(record::kRingAt + offsetof(Timeline::Ring, calls), '\0');
+    file.assign(record::kRingAt + offsetof(Timeline::Ring, calls), '\0');
     std::memcpy(&file[offsetof(Header, areas)], &area, sizeof area);
     header.copy(file.data(), sizeof(Header));  // a long one overwrites the checksum
     kept.copy(&file[record::kNotesAt], kept.size());
     std::memcpy(&file[record::kRingAt], &last, sizeof last);
-    return file + calls;
+    return file += calls;
   }
 
   std::string header;
@@ -38,18 +40,19 @@ struct PackedRecord {
 }  // namespace
 
 void take_records(std::string_view bytes) {
-  std::vector<std::string> files{std::string(bytes)};
-  Decoder decoder(bytes);
-  for (PackedRecord packed; files.size() < 8 && decoder.get(packed);)
-    files.push_back(packed.unpack());
+  constexpr int kMostRanks = 300;  // a larger group only takes longer
   std::vector<record::Recording> recordings;
-  for (const std::string& file : files) {
+  const auto take = [&recordings](std::string_view file) {
     try {
       recordings.push_back(record::parse_record(file));
+      if (recordings.back().world().size > kMostRanks) recordings.pop_back();
     } catch (const Error& error) {
       check(error.cause() == Cause::invalid_argument);
     }
-  }
+  };
+  take(bytes);
+  Decoder decoder(bytes);
+  for (PackedRecord packed; decoder.get(packed);) take(packed.unpack());
   for (const record::Job& job : record::sort_into_jobs(std::move(recordings))) {
     check(!record::examine(job).verdict.empty());
     for (const record::Recording& recording : job.recordings) {
@@ -68,6 +71,7 @@ std::string sample_records(bool has_failure) {
     notes.groups = {{1, 9, "world", 3, rank, {}, 1, 2, 0, {}, "f.py:1", {}},
                     {2, 0, "part", 2, rank % 2, {1, 2}, 3, 0, 0, {}, "", {}}};
     if (rank == 0) notes.losses = {{20 * kSecond, 3, 2, "h", 2}};
+    if (has_failure && rank == 2) notes.exception = {19 * kSecond, "ValueError", "f.py:2"};
     if (has_failure) notes.groups[0].failure = {21 * kSecond, Cause::dead, "first\nsecond", {2}};
     std::vector<TimedCall> calls(rank == 1 ? 11 : 12);
     for (std::int64_t number = 0; TimedCall& call : calls) {

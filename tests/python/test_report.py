@@ -1,4 +1,4 @@
-"""`sennit report`, on stored records and on those of a new job. The C++ tests judge its verdicts."""
+"""`sennit report`, on stored records and on new ones. The C++ tests judge its verdicts."""
 
 import json
 import os
@@ -112,6 +112,21 @@ def test_a_large_job_fits_one_screen_with_the_rank_at_fault_first():
     lines = screen.export_text().splitlines()
     assert len(lines) < 30
     assert lines[5].split()[0] == "777"
+
+
+@pytest.mark.parametrize("raisers", [[1], [0, 1]])
+def test_an_uncaught_exception_fails_the_job_though_no_call_does(raisers, tmp_path):
+    program = f"""import sys, sennit
+group = sennit.Group.from_address("file://{tmp_path}/store", int(sys.argv[1]), 2)
+group.barrier()
+if group.rank in {raisers}: raise OSError("the user's data")
+"""
+    env = os.environ | {"SENNIT_RECORD": str(tmp_path / "record")}
+    ranks = [subprocess.Popen([sys.executable, "-c", program, rank], env=env) for rank in "01"]
+    assert [rank.wait() for rank in ranks] == [int(rank in raisers) for rank in (0, 1)]
+    (job,) = json.loads(report("--json", status=1, env=env).stdout)["jobs"]
+    assert (job["cause"], job["blamed"]) == ("departed", raisers)
+    assert job["verdict"].endswith("ended with an uncaught OSError at <string>:4")
 
 
 def test_a_nan_through_torch_is_raised_recorded_and_logged(tmp_path, capfd):

@@ -158,6 +158,8 @@ TEST_F(Verdicts, RanksThatNoneSawDieAreNotBlamed) {
     recording.last_sign = killed.recordings.front().last_sign;
   }
   expect_verdict(killed, Cause::dead, {}, {"all ranks ended together"});
+  killed.recordings.resize(1);
+  expect_verdict(killed, Cause::dead, {}, {"no record shows who was first"});
 }
 
 TEST_F(Verdicts, ADisagreementIsFoundInTheCallsThoughNoRankLivedToRaiseIt) {

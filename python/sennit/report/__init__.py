@@ -17,7 +17,8 @@ from sennit.report.trace import write_trace
 
 def report(
     folder: Annotated[
-        Path, typer.Argument(help="The folder that SENNIT_RECORD named.", readable=False)
+        Path,
+        typer.Argument(help="The folder of the records.", envvar="SENNIT_RECORD", readable=False),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     trace: Annotated[
@@ -33,6 +34,9 @@ def report(
     """
     if plot is not None and find_spec("matplotlib") is None:
         _give_up("--plot needs Matplotlib: run `pip install matplotlib`")
+    if any(path is not None and path.suffix == ".record" for path in (trace, plot)):
+        _give_up("a file whose name ends in .record may be a record, and is not overwritten")
+    folder = folder.expanduser()
     errors = Console(stderr=True)
     columns = *Progress.get_default_columns()[:2], MofNCompleteColumn()
     try:
@@ -61,8 +65,10 @@ def report(
             from sennit.report.plot import write_plot
 
             write_plot(found.jobs, plot)
-    except (OSError, ValueError) as error:  # Matplotlib raises the second for an unknown suffix
-        _give_up(f"cannot write the file: {error}")
+    except OSError as error:
+        _give_up(f"cannot write {error.filename or 'the file'}: {error.strerror}")
+    except ValueError as error:  # from Matplotlib, for an unknown suffix
+        _give_up(f"cannot draw {plot}: {error}")
     raise typer.Exit(1 if any(job.cause for job in found.jobs) else 0)
 
 

@@ -71,8 +71,10 @@ def _draw(job: Job, axes: Axes) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(16, integer=True, min_n_ticks=1))
     axes.yaxis.set_major_formatter(FuncFormatter(label))
     axes.ticklabel_format(axis="x", useOffset=False)
-    axes.set(xlim=extent[:2], ylim=extent[2:], xlabel="seconds into the job", ylabel="rank")
-    axes.set_title(textwrap.fill(job.verdict, 125), loc="left", fontsize=9, parse_math=False)
+    axes.set(xlim=extent[:2], ylim=extent[2:], xlabel=f"seconds into job {job.job}", ylabel="rank")
+    slowness = [line for line in job.details.splitlines() if line.startswith("Before that")]
+    title = "\n".join(textwrap.fill(line, 125) for line in [job.verdict, *slowness])
+    axes.set_title(title, loc="left", fontsize=9, parse_math=False)
     axes.spines[:].set_visible(False)
 
 

@@ -1,11 +1,9 @@
 """SENNIT_REPLACE: serves the groups that ask for Gloo or NCCL, and warns of any that it cannot."""
 
-import ctypes
 import functools
 import os
 import re
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
 import torch.distributed as dist
@@ -13,7 +11,7 @@ from torch._C import _distributed_c10d
 from torch.distributed import ProcessGroup
 from torch.distributed import distributed_c10d as c10d
 
-from sennit import settings
+from sennit import _library, settings
 from sennit.torch import _backend
 from sennit.torch._backend import NAME, Request
 from sennit.torch._patches import Arguments, Original, wrap
@@ -32,23 +30,18 @@ def install() -> None:
             _replace_constructor(rival, label)
 
 
-@functools.cache
-def _core() -> ctypes.CDLL:
-    return ctypes.CDLL(str(Path(__file__).parents[1] / "libsennit.so"))
-
-
 def _is_on() -> bool:
     # The core warns of misspelt settings. It is loaded only if a variable looks like one of
     # Sennit's.
     if any(re.match("sen+[ie]t", name, re.IGNORECASE) for name in os.environ):
-        _core().sennit_detail_warn_of_unknown_settings()
+        _library.core().sennit_detail_warn_of_unknown_settings()
     return settings.flag("SENNIT_REPLACE")
 
 
 @functools.cache
 def _warn(what: str, why: str) -> None:
     text = f"{what} is not served by Sennit, though SENNIT_REPLACE is set: {why}."
-    _core().sennit_detail_warn(text.encode(errors="backslashreplace"))
+    _library.core().sennit_detail_warn(text.encode(errors="backslashreplace"))
 
 
 def _new_group(original: Original, arguments: Arguments) -> object:
