@@ -70,7 +70,7 @@ bool Member::are_inline_calls_brief() const {
   return !engine().is_oversubscribed() && layout->host_count() == 1;
 }
 
-Timeline::Position Member::begin_inline(const Signature& signature, std::uint64_t number) {
+Timeline::Position Member::begin_inline(const Signature& signature, std::uint64_t number) const {
   return timeline().begin(signature, number, state.channels.group_handle(),
                           TimedCall::State::arrived);
 }

@@ -120,7 +120,8 @@ class Member final : GroupState::Owner, public std::enable_shared_from_this<Memb
   [[nodiscard, gnu::noinline]] bool is_in_plain_body();
   [[nodiscard]] bool is_short(const Request& request, const Round& round) const;
   [[nodiscard]] bool are_inline_calls_brief() const;
-  Timeline::Position begin_inline(const Signature& signature, std::uint64_t number);
+  [[nodiscard]] Timeline::Position begin_inline(const Signature& signature,
+                                                std::uint64_t number) const;
   void end_inline(Timeline::Position position);
   template <class Type, class... Arguments>
   [[gnu::noinline]] Work run(const CallOptions& options, const Arguments&... arguments);

@@ -102,7 +102,7 @@ TEST(Log, ReachesATerminal) {
     dup2(open(path.data(), O_WRONLY | O_NOCTTY), STDERR_FILENO);
     write_log(LogLevel::warn, "hello");
     const std::string line = read_until(screen, "hello");
-    require(line.starts_with("2") && count_of(line, " sennit: warning: hello") == 1,
+    require(line.starts_with('2') && count_of(line, " sennit: warning: hello") == 1,
             "the line is whole");
   }));
 }

@@ -124,7 +124,9 @@ std::string report_json(const char* path, bool with_calls) {
 
 int main(int count, char** words) try {
   // Each file needs a few megabytes for a moment. Giving them back each time would double the work.
-  for (const int option : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD}) mallopt(option, 32 << 20);
+  for (const int option : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD}) {
+    mallopt(option, 32 << 20);  // NOLINT(concurrency-mt-unsafe): there is one thread
+  }
   if (count < 2) sennit::refuse("this program is part of `sennit report`");
   std::cout << sennit::record::report_json(words[1], count > 2) << '\n';
   return 0;
