@@ -82,23 +82,35 @@ std::vector<TimedCall> read_calls(std::string_view ring) {
   return Timeline::unroll(slots, last);
 }
 
+// Returns the start of the file, which lies in `buffer`.
+std::string_view read_start(const Descriptor& file, std::string& buffer) {
+  std::size_t size = 0;
+  for (ssize_t count = 1; count > 0 && size < buffer.size();
+       size += static_cast<std::size_t>(count)) {
+    count = pread(file.get(), &buffer[size], buffer.size() - size, static_cast<off_t>(size));
+    if (count < 0) refuse("cannot be read: ", errno_text(errno));
+  }
+  return std::string_view(buffer).substr(0, size);
+}
+
 Recording read_file(const std::filesystem::path& path, std::string& buffer,
                     std::size_t most_calls) {
   const Descriptor file = Descriptor::try_open(
       [&path] { return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK); });
+  if (!file) refuse("cannot be read: ", errno_text(errno));
   struct flock lock{};
   lock.l_type = F_RDLCK;
-  const bool is_locked =
-      file && fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-  std::size_t size = 0;
-  for (ssize_t count = 1; count > 0 && size < buffer.size();
-       size += static_cast<std::size_t>(count)) {
-    count = file ? read(file.get(), &buffer[size], buffer.size() - size) : -1;
-    if (count < 0) refuse("cannot be read: ", errno_text(errno));
+  const bool is_locked = fcntl(file.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+  // A running process may rewrite both areas of its notes while they are read.
+  for (int retries = is_locked ? 3 : 0;; --retries) {
+    try {
+      Recording recording = parse_record(read_start(file, buffer), most_calls);
+      recording.is_running = is_locked && !recording.has_left();
+      return recording;
+    } catch (const Error&) {
+      if (retries == 0) throw;
+    }
   }
-  Recording recording = parse_record(std::string_view(buffer).substr(0, size), most_calls);
-  recording.is_running = is_locked && !recording.has_left();
-  return recording;
 }
 
 std::vector<std::filesystem::path> files_in(const std::filesystem::path& path,
