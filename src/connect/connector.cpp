@@ -343,7 +343,10 @@ void Connector::end_attempt(Dial& dial, Attempt& attempt, const Handshake& ended
                         !ended.was_own_fault && !attempt.is_local() &&
                         (ended.has_connected() || ended.problem == errno_text(ECONNRESET));
   if (may_pass && attempt.failures + 1 < kTriesPerAttempt) {
-    attempt = {.route = attempt.route, .outcome = {}, .failures = attempt.failures + 1};
+    attempt = {.route = attempt.route,
+               .outcome = {},
+               .failures = attempt.failures + 1,
+               .was_accepted = attempt.was_accepted || (attempt.connected && !attempt.identified)};
   } else {
     attempt.outcome = ended.problem;
     attempt.refused = ended.was_refused;
@@ -359,6 +362,7 @@ void Connector::end_attempt(Dial& dial, Attempt& attempt, const Handshake& ended
 void Connector::record_failure(Key key, DialFailure failure) {
   if (const DialFailure* earlier = this->failure(key.first, key.second)) {
     failure.other_version = std::max(failure.other_version, earlier->other_version);
+    if (earlier->has_lost_greeting) failure.note_lost_greeting();
   }
   failures_[key] = {std::move(failure), Clock::now()};
   sweep_timer_.fire_within(kFailureMemory);

@@ -71,7 +71,16 @@ DialFailure DialFailure::of(const ProcessInfo& peer, const ProcessInfo& self,
         "connection whose greeting is lost, as large packets are if the MTUs disagree.";
   }
   failure.report = concat(describe_attempts(peer, attempts), '\n', advice);
+  failure.has_lost_greeting =
+      failure.host_answered || std::ranges::any_of(attempts, was_closed_early);
+  if (std::ranges::any_of(attempts, &Attempt::was_accepted)) failure.note_lost_greeting();
   return failure;
+}
+
+void DialFailure::note_lost_greeting() {
+  if (std::exchange(has_lost_greeting, true) || !process_gone) return;
+  report +=
+      "\nEarlier it accepted a connection, but no greeting came back. Check that the MTUs agree.";
 }
 
 }  // namespace sennit

@@ -21,7 +21,8 @@ struct Attempt {
   std::optional<Route> route;  // none for the Unix socket
   std::string outcome;         // empty while it is untried or under way
   bool started = false;
-  int failures = 0;  // of earlier tries, which may have met a passing fault
+  int failures = 0;           // of earlier tries, which may have met a passing fault
+  bool was_accepted = false;  // in an earlier try, which no greeting followed
   bool connected = false;
   bool identified = false;  // the right process answered
   bool refused = false;
@@ -36,13 +37,17 @@ std::vector<Attempt> plan_attempts(const ProcessInfo& peer, const ProcessInfo& s
 struct DialFailure {
   static DialFailure of(const ProcessInfo& peer, const ProcessInfo& self,
                         const std::vector<Attempt>& attempts);
+  // Adds to the report that an earlier connection got no greeting, unless it says that already. The
+  // peer may have given up since, and a refusal then says nothing of the cause.
+  void note_lost_greeting();
 
   std::vector<Attempt> attempts;
-  std::string report;           // a line for each attempt, and advice
-  bool process_gone = false;    // its host answered, and it is not there
-  bool host_answered = false;   // something accepted a connection
-  bool is_local_error = false;  // this process has run out of descriptors or memory
-  bool secret_differs = false;  // what answered has another SENNIT_SECRET, or none
+  std::string report;              // a line for each attempt, and advice
+  bool process_gone = false;       // its host answered, and it is not there
+  bool host_answered = false;      // something accepted a connection
+  bool is_local_error = false;     // this process has run out of descriptors or memory
+  bool secret_differs = false;     // what answered has another SENNIT_SECRET, or none
+  bool has_lost_greeting = false;  // in this round, or in an earlier one
   std::uint32_t other_version = 0;
 };
 

@@ -141,10 +141,16 @@ def test_a_secret_without_openssl_is_an_error(sandbox):
 
 
 def test_a_path_that_loses_large_packets(sandbox):
+    """Rank 0 gives up first, after which its host refuses rank 1's connections."""
     hosts = sandbox.two_hosts()
     hosts[1].firewall("iifname net1 meta length > 1400 drop")
-    for output in job(hosts, "--json", "--timeout=3", status=1):
-        assert "MTU" in faults(output)
+    place = {"WORLD_SIZE": 2, "MASTER_ADDR": "10.77.0.1", "MASTER_PORT": 29500}
+    ranks = [
+        host.start(*DOCTOR, "--json", f"--timeout={4 + 2 * rank}", RANK=rank, **place)
+        for rank, host in enumerate(hosts)
+    ]
+    for process in ranks:
+        assert "MTU" in faults(finish(process, 1))
 
 
 def reports_of(size, change):
