@@ -196,6 +196,8 @@ TEST_F(TwoHosts, TakeBackWhatSeemedADeathWhileTheyWereIdle) {
                       "iifname net1 meta l4proto tcp tcp flags & rst == 0 reject with tcp reset");
     std::this_thread::sleep_for(3500ms);
     network->firewall(own.rank, "");
+    own.announce(concat("open-", own.rank));
+    own.await(concat("open-", 1 - own.rank));
     std::this_thread::sleep_for(own.rank == 0 ? 500ms : 3500ms);
     check_sum(own.groups.front());
   });
