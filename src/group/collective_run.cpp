@@ -2,6 +2,7 @@
 
 #include "group/member.hpp"
 #include "group/perform.hpp"
+#include "state/timing.hpp"
 
 namespace sennit {
 
@@ -25,6 +26,7 @@ void CollectiveRun::resume() {
     if (!call_) begin_meeting();
     if (!has_succeeded(task_)) return;
     drop_meeting();
+    if (steps_.mark() == 0) hear_anew(member.timeline(), *this);
     if (const auto wrong = steps_.complete()) {
       transfers.mismatch = {wrong->sender, record.hash + wrong->expected, wrong->expected,
                             record.hash + wrong->sent};

@@ -39,12 +39,15 @@ void begin_timing(Timeline& timeline, const GroupState& group, PendingCall& call
   call.transfers.heard = {timeline.new_serial(), call.timed.began};
 }
 
-// The hosts can meet for a CUDA call before any GPU has reached it, so its peers are heard anew.
+void hear_anew(Timeline& timeline, PendingCall& call) {
+  call.transfers.heard = {timeline.new_serial(), timeline.now()};
+}
+
 void note_arrival(Timeline& timeline, PendingCall& call) {
   if (call.timed.state != TimedCall::State::posted) return;
   call.timed.state = TimedCall::State::arrived;
   call.timed.arrived = std::max(call.timed.since_began(timeline.now()), 0.0F);
-  if (call.lane == Lane::cuda) call.transfers.heard = {timeline.new_serial(), timeline.now()};
+  if (call.lane == Lane::cuda) hear_anew(timeline, call);
   timeline.update(call.position, call.timed);
 }
 

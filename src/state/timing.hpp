@@ -10,6 +10,8 @@ namespace sennit {
 void begin_timing(Timeline& timeline, const GroupState& group, PendingCall& call, bool is_blocking);
 // Records that the rank has arrived in the call, unless it has already. See TimedCall.
 void note_arrival(Timeline& timeline, PendingCall& call);
+// Forgets whom a CUDA call has heard from. The hosts can meet for it before any GPU has reached it.
+void hear_anew(Timeline& timeline, PendingCall& call);
 // Records that a thread has begun to wait for `call`, and so for the collective that is ahead of
 // it.
 void note_waiter(Timeline& timeline, const GroupState& group, PendingCall& call);

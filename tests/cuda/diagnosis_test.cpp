@@ -44,7 +44,7 @@ void a_nan_is_traced(const std::string& path, Way way) {
   });
 }
 
-// Rank 1's host is on time. Only its GPU is late.
+// Rank 1's GPU reaches the call long after its host has.
 void a_late_gpu_is_waited_for(const std::string& path, Way way) {
   ranks_for(path, way).run([](Group& group, Device& device) {
     warm_up(group, device);
@@ -61,7 +61,10 @@ void a_late_gpu_is_waited_for(const std::string& path, Way way) {
     Work work;
     {
       std::optional<Gate> gate;
-      if (group.rank() == 1) gate.emplace(device);
+      if (group.rank() == 1) {
+        gate.emplace(device);
+        std::this_thread::sleep_for(50ms);  // so that the other GPUs arrive before the hosts meet
+      }
       work = group.all_reduce(data, Op::sum, device.later());
       const auto wanted = gate ? TimedCall::State::posted : TimedCall::State::arrived;
       while (second_call().state != wanted) std::this_thread::sleep_for(1ms);
