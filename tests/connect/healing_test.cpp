@@ -187,18 +187,20 @@ TEST_F(TwoHosts, HealThoughOnlyOneAcceptsConnections) {
   }
 }
 
+// Both the outage and the wait for rank 1 outlast the limit, which in turn outlasts the longest
+// pause between two dials.
 TEST_F(TwoHosts, TakeBackWhatSeemedADeathWhileTheyWereIdle) {
   network->connect();
-  const auto outcomes = run(2, {{"SENNIT_UNREACHABLE_SECONDS", "1"}}, [this](Rank& own) {
+  const auto outcomes = run(2, {{"SENNIT_UNREACHABLE_SECONDS", "3"}}, [this](Rank& own) {
     sum(own);
     meet(own);
     network->firewall(own.rank,
                       "iifname net1 meta l4proto tcp tcp flags & rst == 0 reject with tcp reset");
-    std::this_thread::sleep_for(3500ms);
+    std::this_thread::sleep_for(6500ms);
     network->firewall(own.rank, "");
     own.announce(concat("open-", own.rank));
     own.await(concat("open-", 1 - own.rank));
-    std::this_thread::sleep_for(own.rank == 0 ? 500ms : 3500ms);
+    std::this_thread::sleep_for(own.rank == 0 ? 500ms : 5500ms);
     check_sum(own.groups.front());
   });
   expect_returned(outcomes);

@@ -62,13 +62,19 @@ TEST_F(TwoInterfaces, LeaveOneThatIsTooSlowToHelp) {
 
 // At 64 kbit/s, a single frame would outlast the test's patience.
 TEST_F(TwoInterfaces, AreNotHeldUpByOneThatTurnsSlow) {
+  // One round would outlast the test on the slow path. Each takes seconds under ThreadSanitizer.
+#ifdef __SANITIZE_THREAD__
+  constexpr int kRounds = 1;
+#else
+  constexpr int kRounds = 10;
+#endif
   for (const char* slow : {"net1", "net2"}) {
     expect_returned(run(2, {}, [&](Rank& own) {
       Group& world = own.join();
       sum_until(world, 1 << 20, [&] { return uses(own, "net1") && uses(own, "net2"); });
-      for (int round = 0; round < 10; ++round) check_sum(world, 1 << 21);
+      for (int round = 0; round < kRounds; ++round) check_sum(world, 1 << 21);
       network->slow_down(own.rank, slow, "64kbit");
-      for (int round = 0; round < 20; ++round) check_sum(world, 1 << 21);
+      for (int round = 0; round < 2 * kRounds; ++round) check_sum(world, 1 << 21);
       network->stop_slowing(own.rank, slow);
     }));
   }
