@@ -293,12 +293,14 @@ class Examination {
   // Returns the first of a few ranks that left in good order shortly before the rest were killed.
   // An uncaught exception looks like that, if a launcher ends the others before their next call.
   [[nodiscard]] std::optional<Event> find_early_leaver() const {
-    if (2 * killed_.size() < job_.recordings.size()) return std::nullopt;
+    const bool were_most_killed = 2 * killed_.size() > job_.recordings.size();
     const double killed_at = std::min(death_.time, end_);
     Event first;
     for (const Recording& recording : job_.recordings) {
       const double left = recording.at(recording.world().left);
-      if (recording.has_left() && left < first.time) first = event_of(recording, left);
+      const bool is_suspect = were_most_killed || recording.notes.exception;
+      if (is_suspect && recording.has_left() && left < first.time)
+        first = event_of(recording, left);
     }
     const auto outlived = [&first](const Recording* one) {
       return one->at(one->last_sign) > first.time;
