@@ -2,18 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
-from rich import box
 from rich.console import RenderableType
-from rich.table import Column, Table
 from rich.text import Text
 
-from sennit._terminal import duration, rank_list, text
+from sennit._terminal import duration, rank_list, rank_table, text
 from sennit.report.records import Job, Rank, Report
 
-# A larger job has a row for each set of ranks that ended alike.
-_MOST_RANKS = 16
-_MOST_SETS = 8
 _MOST_RUNS = 3
 _MOST_NOTES = 12
 _STYLES = {"running": "green", "left": "dim", "no record": "yellow"}
@@ -36,30 +32,16 @@ def draw(report: Report) -> Iterator[RenderableType]:
 
 
 def _draw_ranks(job: Job) -> Iterator[RenderableType]:
-    is_small = len(job.ranks) <= _MOST_RANKS
-    sets = [[row] for row in job.ranks] if is_small else _sets_of(job)
-    shown = len(sets) if is_small else _MOST_SETS
-    columns = (
-        Column(
-            heading,
-            justify="left" if heading in ("host", "state", "group", "last call") else "right",
-            overflow="fold",
-        )
-        for heading in ("rank", "host", "pid", "state", "last seen", "group", "last call", "waited")
-    )
-    table = Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True)
-    for alike in sets[:shown]:
-        table.add_row(*_cells(alike))
-    yield table
-    if rest := sum(map(len, sets[shown:])):
-        yield text(f"and {rest} more ranks, which --json lists.")
+    headings = "rank", "host", "pid", "state", "last seen", "group", "last call", "waited"
+    numeric = "rank", "pid", "last seen", "waited"
+    sets_of = partial(_sets_of, job.named)
+    yield from rank_table(job.ranks, headings, numeric, sets_of, _cells, "--json")
 
 
-def _sets_of(job: Job) -> list[list[Rank]]:
+def _sets_of(named: set[int], ranks: list[Rank]) -> list[list[Rank]]:
     """The ranks that the verdict names come first, and then the smallest sets."""
-    named = job.named
     sets: dict[tuple[object, ...], list[Rank]] = {}
-    for row in job.ranks:
+    for row in ranks:
         # Messages differ by their peers, so only their kind is compared.
         call = row.last_call if row.number else (row.last_call or "").partition("(")[0]
         key = row.rank in named, row.state, row.group, call, row.number, row.finished

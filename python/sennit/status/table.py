@@ -7,12 +7,9 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from sennit._terminal import duration, rank_list, text
+from sennit._terminal import duration, rank_list, rank_table, text
 from sennit.status.jobs import Rank
 
-# A larger job has a row for each set of ranks that are doing the same.
-_MOST_RANKS = 16
-_MOST_SETS = 8
 _MOST_RUNS = 3
 _MOST_LINKS = 8
 _MOST_FRAMES = 12
@@ -21,23 +18,9 @@ _STYLES = {"running": "green", "waiting": "yellow", "joining": "yellow", "left":
 
 def draw(ranks: list[Rank]) -> Iterator[RenderableType]:
     """Yields the table, and a line about any ranks for which it has no room."""
-    sets = [[rank] for rank in ranks] if len(ranks) <= _MOST_RANKS else _sets_of(ranks)
-    shown = len(sets) if len(ranks) <= _MOST_RANKS else _MOST_SETS
-    headings = ("rank", "host", "pid", "state", "group", "call", "for", "waiting for")
-    columns = (
-        Column(
-            heading,
-            justify="right" if heading in ("rank", "pid", "for") else "left",
-            overflow="fold",
-        )
-        for heading in headings
-    )
-    table = Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True)
-    for alike in sets[:shown]:
-        table.add_row(*_cells(alike))
-    yield table
-    if rest := sum(map(len, sets[shown:])):
-        yield text(f"and {rest} more ranks, which `sennit status --json` lists.")
+    headings = "rank", "host", "pid", "state", "group", "call", "for", "waiting for"
+    numeric = "rank", "pid", "for"
+    yield from rank_table(ranks, headings, numeric, _sets_of, _cells, "`sennit status --json`")
 
 
 def draw_stacks(ranks: list[Rank]) -> Iterator[RenderableType]:
