@@ -172,8 +172,9 @@ Recording parse_record(std::string_view bytes, std::size_t most_calls) {
     recording.last_sign = std::clamp<std::int64_t>(left, 0, header.alive);
   }
   for (const TimedCall& call : calls) {
-    recording.last_sign =
-        std::max(recording.last_sign, call.began + static_cast<std::int64_t>(1e9 * call.ended));
+    // Rounded up, or the last call to end would seem to outlast its process.
+    const auto length = static_cast<std::int64_t>(1e9 * call.ended) + (1us / 1ns);
+    recording.last_sign = std::max(recording.last_sign, call.began + length);
   }
   for (std::size_t index = 0; index < calls.size(); ++index) {
     TimedCall& call = calls[index];

@@ -1,5 +1,6 @@
 // The verdicts on jobs that have ended in various ways. The chaos test has many more.
 #include "record/recorded.hpp"
+#include "record/snapshot.hpp"
 
 namespace sennit::test {
 namespace {
@@ -160,6 +161,17 @@ TEST_F(Verdicts, RanksThatNoneSawDieAreNotBlamed) {
   expect_verdict(killed, Cause::dead, {}, {"all ranks ended together"});
   killed.recordings.resize(1);
   expect_verdict(killed, Cause::dead, {}, {"no record shows who was first"});
+}
+
+TEST_F(Verdicts, ALongCallThatEndedLastIsNoHoldUp) {
+  std::ignore = ranks(2).run_joined([&](Rank& own, Group& world) {
+    std::array<int, 1> data{};
+    if (own.rank == 1) await_wait_of(0, 1.2);
+    own.rank == 0 ? world.recv(std::span(data), 1) : world.send(std::span(data), 0);
+  });
+  const record::Job killed = job();
+  const record::Recording& waiter = recording_of(killed, 0);
+  EXPECT_FALSE(record::Snapshot(killed, waiter.at(waiter.last_sign)).find_hold_up(nullptr));
 }
 
 TEST_F(Verdicts, ADisagreementIsFoundInTheCallsThoughNoRankLivedToRaiseIt) {
