@@ -346,7 +346,7 @@ void Connector::end_attempt(Dial& dial, Attempt& attempt, const Handshake& ended
     attempt = {.route = attempt.route,
                .outcome = {},
                .failures = attempt.failures + 1,
-               .was_accepted = attempt.was_accepted || (attempt.connected && !attempt.identified)};
+               .was_accepted = attempt.was_accepted || (attempt.connected && !ended.is_verified())};
   } else {
     attempt.outcome = ended.problem;
     attempt.refused = ended.was_refused;

@@ -22,7 +22,7 @@ struct Attempt {
   std::string outcome;         // empty while it is untried or under way
   bool started = false;
   int failures = 0;           // of earlier tries, which may have met a passing fault
-  bool was_accepted = false;  // in an earlier try, which no greeting followed
+  bool was_accepted = false;  // in an earlier try, which no whole greeting followed
   bool connected = false;
   bool identified = false;  // the right process answered
   bool refused = false;
