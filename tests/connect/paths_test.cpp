@@ -93,6 +93,36 @@ TEST_F(TwoInterfaces, NameADeathThoughThePathInUseHasGoneSilent) {
                Cause::dead, 1);
 }
 
+// Rank 0's host has acknowledged the frame, so rank 1's is owed nothing, and the reset is lost.
+TEST_F(TwoInterfaces, SendAgainWhatTheReceiverDroppedWithItsConnection) {
+  timeout = 20s;
+  expect_returned(run(2, {}, [this](Rank& own) {
+    Group& world = own.join();
+    sum_until(world, 1 << 20, [&] { return uses(own, "net1") && uses(own, "net2"); });
+    std::array value{own.rank};
+    if (own.rank == 1) {
+      own.await("not reading");
+      world.broadcast(std::span(value), 1);
+      own.announce("sent");
+      return own.await("received");
+    }
+    const Member& member = Member::of(world);
+    {
+      const Engine::Guard guard(member.engine());
+      own.announce("not reading");
+      own.await("sent");
+      std::this_thread::sleep_for(1500ms);
+      for (const int host : {0, 1}) network->firewall(host, "iifname net1 drop");
+      tcp::Session& session =
+          *member.process().connector().session({member.state.roster[1].process.id, Purpose::data});
+      session.give_up(session.paths().front().path.remote);
+    }
+    world.broadcast(std::span(value), 1);
+    require(value[0] == 1, "the value has arrived");
+    own.announce("received");
+  }));
+}
+
 TEST_F(TwoInterfaces, DoNotTakeAFirewallOnTheSpareOneForADeath) {
   for (const int host : {0, 1}) network->firewall(host, kRefuseOnNet2);
   expect_returned(run(2, {}, [this](Rank& own) {

@@ -36,9 +36,9 @@ std::string with_checksums(std::string bytes, std::uint32_t connection_id) {
 }
 
 void add_frame(std::string& bytes, tcp::Number number, Lane lane, FrameKind kind,
-               std::uint64_t label, const std::string& payload) {
+               std::uint64_t label, const std::string& payload, std::uint32_t handle = 0) {
   tcp::Header header{.number = number};
-  header.frame.group_handle = 1;
+  header.frame.group_handle = number != 0 ? 1 : handle;
   header.frame.source = 1;
   header.frame.lane = static_cast<std::uint32_t>(lane) % 16;
   header.frame.kind = static_cast<std::uint32_t>(kind) % 16;
@@ -63,6 +63,7 @@ std::string sample_frames() {
   add_frame(bytes, 5, Lane::bulk, FrameKind::data, 1, data);
   add_frame(bytes, 6, Lane::envelopes, FrameKind::cts, 1, "");
   add_frame(bytes, 0, Lane::cpu, FrameKind::data, 6, "padding");
+  add_frame(bytes, 0, Lane::cpu, FrameKind::data, 1001, "", tcp::Header::kGivenUp);
   return bytes;
 }
 

@@ -102,6 +102,18 @@ TEST_F(Sessions, LetNoLateCopyWriteToAReceivesBuffer) {
   EXPECT_TRUE(ends[1].posted == buffer);
 }
 
+TEST_F(Sessions, LearnOnOneConnectionThatAnotherWasDropped) {
+  const ByteVector payload = patterned(100);
+  connect();  // which moves nothing, not even the news of its end
+  Wire& spare = connect();
+  ASSERT_TRUE(ends[0].send(payload));
+  ends[0].step();
+  ends[1].session.give_up(tcp::Session::GivenUp{1});
+  run(spare);
+  EXPECT_TRUE(ends[1].payloads == std::vector<ByteVector>{payload});
+  EXPECT_EQ(ends[0].session.connections().size(), 1U);
+}
+
 TEST_F(Sessions, KeepNoMoreThanTheirWindow) {
   const ByteVector payload = patterned(kMaxPayload);
   Wire& wire = connect();

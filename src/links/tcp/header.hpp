@@ -15,8 +15,12 @@ using Number = std::uint64_t;
 // A header has a checksum of its own, so that a damaged length is never believed.
 //
 // A header whose `number` is zero carries no frame. Its payload is padding, and its `frame.label`
-// is zero or the number of a frame whose acknowledgement is wanted without delay.
+// is zero or the number of a frame whose acknowledgement is wanted without delay. If its
+// `frame.group_handle` is kGivenUp, the label is the id of a connection that the sender has
+// dropped.
 struct Header {
+  static constexpr std::uint32_t kGivenUp = 1;
+
   // `seed` differs for each header of each connection, so that one out of place is found too.
   [[nodiscard]] std::uint32_t checksum(std::uint32_t seed) const {
     return crc32c(std::as_bytes(std::span(this, 1)).first(offsetof(Header, own_sum)), seed);

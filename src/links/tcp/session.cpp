@@ -76,14 +76,20 @@ Session::GivenUp Session::given_up() const {
   return ids;
 }
 
+// The other end's reset has not come through, so the path may be one that swallows packets.
+void Session::note_given_up(std::uint64_t connection_id) {
+  for (const auto& connection : connections_) {
+    if (connection->id != connection_id || connection->fault) continue;
+    connection->fault = {connection->silence() > 0s ? Fault::Kind::silent : Fault::Kind::replaced};
+  }
+}
+
 void Session::give_up(const GivenUp& ids) {
   for (std::size_t index = connections_.size(); index-- > 0;) {
     Connection& connection = *connections_[index];
     if (std::ranges::count(ids, connection.id) == 0) continue;
-    // The other end's reset has not come through, so the path may be one that swallows packets.
-    remove(connection,
-           connection.fault.value_or(
-               Fault{connection.silence() > 0s ? Fault::Kind::silent : Fault::Kind::replaced}));
+    note_given_up(connection.id);
+    remove(connection, connection.fault.value_or(Fault{}));
   }
 }
 
@@ -143,6 +149,7 @@ void Session::remove(Connection& connection, Fault fault) {
   }
   std::erase_if(connections_, [&connection](const auto& one) { return one.get() == &connection; });
   if (primary_ == nullptr) choose_primary();
+  must_tell_of_given_up_ = primary_ != nullptr;  // otherwise the next handshake does
   owner_.on_output(true);
   on_change();
 }

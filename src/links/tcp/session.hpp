@@ -207,6 +207,7 @@ class Session {
   bool release(std::size_t index);
   void resend();
   void acknowledge_if_due();
+  void tell_of_given_up();
   void note_acknowledged(Number number);
   [[nodiscard]] bool owes_acknowledgement() const;
   bool write(Connection& connection);
@@ -230,6 +231,7 @@ class Session {
   PathHistory& history_of(const Path& path);
   bool remove_failed();
   void remove(Connection& connection, Fault fault);
+  void note_given_up(std::uint64_t connection_id);
   void choose_primary();
 
   Owner& owner_;
@@ -238,6 +240,7 @@ class Session {
   std::vector<PathHistory> paths_;
   std::optional<std::size_t> last_failed_;
   GivenUp given_up_{};  // newest first
+  bool must_tell_of_given_up_ = false;
   std::optional<Instant> confirmed_at_;
   bool is_encrypted_ = false;
   std::uint64_t reconnections_ = 0;

@@ -77,6 +77,7 @@ void Session::note_header(const Header& header) {
   }
   note_acknowledged(header.acknowledged);
   if (header.number != 0 || header.frame.label == 0) return;
+  if (header.frame.group_handle == Header::kGivenUp) return note_given_up(header.frame.label);
   wanted_ = std::max(wanted_, header.frame.label);
   if (owes_acknowledgement()) owner_.on_output(false);
 }

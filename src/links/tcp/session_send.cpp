@@ -140,6 +140,21 @@ void Session::acknowledge_if_due() {
   primary_->append(header_for(request, 0, 0), {});
 }
 
+// The reset of a dropped connection may be lost. If this host had acknowledged all its bytes, the
+// other end would then have no reason to send their frames again. Earlier ids are repeated, since
+// word of them may have been on the connection that was dropped last.
+void Session::tell_of_given_up() {
+  for (const std::uint64_t connection_id : given_up_) {
+    if (connection_id == 0) break;
+    Frame notice{};
+    notice.group_handle = Header::kGivenUp;
+    notice.label = connection_id;
+    primary_->reserve(0);
+    primary_->append(header_for(notice, 0, 0), {});
+  }
+  must_tell_of_given_up_ = false;
+}
+
 bool Session::write(Connection& connection) {
   const bool moved = connection.write();
   if (connection.is_blocked()) owner_.on_output(true);
@@ -161,6 +176,9 @@ bool Session::transmit() {
   if (has_lost_frames_ && primary_ != nullptr) [[unlikely]] {
     resend();
   }
+  if (must_tell_of_given_up_) [[unlikely]] {
+    tell_of_given_up();
+  }
   acknowledge_if_due();
   bool moved = false;
   for (const auto& connection : connections_) {
@@ -173,9 +191,10 @@ bool Session::transmit() {
 
 bool Session::has_backlog() const {
   if (primary_ == nullptr) return false;
-  return has_lost_frames_ || std::ranges::any_of(connections_, [](const auto& connection) {
-           return connection->has_backlog() || connection->is_blocked();
-         });
+  if (has_lost_frames_ || must_tell_of_given_up_) return true;
+  return std::ranges::any_of(connections_, [](const auto& connection) {
+    return connection->has_backlog() || connection->is_blocked();
+  });
 }
 
 bool Session::has_unwritten_frames() const {
