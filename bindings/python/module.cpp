@@ -228,6 +228,18 @@ void define_group(nb::module_& module) {
                     const GroupOptions options = options_for(std::move(name), timeout);
                     return Caller([&] { return Group::from_environment(options); });
                   })
+      .def_static("own_handle",
+                  [] {
+                    std::string handle;
+                    without_gil([&] { handle = Group::own_handle(); });
+                    return handle;
+                  })
+      .def_static("from_handles",
+                  [](const std::vector<std::string>& handles, std::int64_t epoch, std::string name,
+                     double timeout) {
+                    const GroupOptions options = options_for(std::move(name), timeout);
+                    return Caller([&] { return Group::from_handles(handles, epoch, options); });
+                  })
       .def("subgroup",
            [](Caller& caller, const std::vector<int>& ranks, std::string name, double timeout) {
              const GroupOptions options = options_for(std::move(name), timeout);

@@ -15,6 +15,7 @@
 #include "memory_pools.cpp"
 #include "module.cpp"
 #include "profile.cpp"
+#include "regrouping.cpp"
 #include "send_recv.cpp"
 #include "sparse.cpp"
 #include "stream_calls.cpp"

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <utility>
 
@@ -13,18 +12,6 @@
 #include "sennit/detail.hpp"
 
 namespace sennit::adapter {
-namespace {
-
-// torch.distributed's SHRINK_ABORT.
-constexpr int kShrinkAbort = 1;
-
-std::vector<int> ranks_up_to(std::ptrdiff_t size) {
-  std::vector<int> ranks(static_cast<std::size_t>(size));
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return ranks;
-}
-
-}  // namespace
 
 c10::intrusive_ptr<Backend> Backend::join(const StorePtr& store, int rank, int size,
                                           Identity identity, bool is_lazy) {
@@ -38,8 +25,9 @@ c10::intrusive_ptr<Backend> Backend::join(const StorePtr& store, int rank, int s
 Backend::Backend(std::unique_ptr<GroupHandle> group, int rank, int size, Identity identity)
     : c10d::Backend(rank, size),
       group_(std::move(group)),
-      identity_(std::move(identity)),
-      timeout_(identity_.timeout) {}
+      first_identity_(std::move(identity)),
+      reconfigured_identity_(first_identity_.renumbered()),
+      timeout_(first_identity_.timeout) {}
 
 Backend::~Backend() {
   try {
@@ -51,7 +39,7 @@ Backend::~Backend() {
 
 void Backend::shutdown() {
   const WithoutGil released;
-  Group* group = group_->stop_joining();
+  const auto group = group_->stop_joining();
   if (group == nullptr) return;
   try {
     is_shut_down_ = true;
@@ -66,88 +54,28 @@ void Backend::shutdown() {
 void Backend::abort() {
   is_shut_down_ = true;
   const WithoutGil released;
-  if (Group* group = group_->stop_joining()) group->abort();
+  if (const auto group = group_->stop_joining()) group->abort();
 }
 
 void Backend::refuse(const Error& error) const {
-  if (const Group* group = group_->if_joined()) detail::note_refusal(*group, error);
+  if (const auto group = group_->if_joined()) detail::note_refusal(*group, error);
   raise(error);
 }
 
 // Returns a new object each time, because ProcessGroup::splitGroup writes to it.
 Backend::OptionsPtr Backend::getBackendOptions() {
   auto options = c10::make_intrusive<Options>(kBackendName, timeout_.load());
-  options->is_high_priority_stream = identity_.is_high_priority_stream;
+  options->is_high_priority_stream = identity().is_high_priority_stream;
   options->group_name = getGroupUid();
   options->group_desc = getGroupDesc();
-  options->global_ranks_in_group.assign(identity_.global_ranks.begin(),
-                                        identity_.global_ranks.end());
+  options->global_ranks_in_group.assign(identity().global_ranks.begin(),
+                                        identity().global_ranks.end());
   return options;
 }
 
 void Backend::setTimeout(std::chrono::milliseconds timeout) {
-  with_python_errors([&] { group_->get()->set_timeout(timeout); });
+  if (!group_->is_empty()) with_python_errors([&] { group_->get()->set_timeout(timeout); });
   timeout_ = timeout;
-}
-
-Backend::BackendPtr Backend::subgroup(const std::vector<int>& ranks, Identity identity) {
-  GroupOptions options = group_options(identity);
-  // torch's name for a group depends on how many groups a process is in, so members' may differ.
-  options.names_may_differ = true;
-  // A shrunk world needs explicit global ranks, or its members would keep their old numbers.
-  if (options.global_ranks.empty()) options.global_ranks = ranks_up_to(std::ssize(ranks));
-  const WithoutGil released;
-  return with_python_errors([&] {
-    Group group = group_->get()->subgroup(ranks, options);
-    apply(identity, group);
-    const int rank = group.rank();
-    return c10::make_intrusive<Backend>(GroupHandle::of(std::move(group)), rank,
-                                        static_cast<int>(ranks.size()), std::move(identity));
-  });
-}
-
-Backend::BackendPtr Backend::split(const c10::intrusive_ptr<c10d::Store>& /*store*/,
-                                   const std::vector<int>& ranks, const OptionsPtr& options) {
-  const Checks check("split_group", *this);
-  for (const int rank : ranks) check.rank(rank, "an entry of split_ranks");
-  if (std::ranges::count(ranks, rank_) == 0) return {};
-  const auto* own = dynamic_cast<const Options*>(options.get());
-  BackendPtr part =
-      subgroup(ranks, {.name = options->group_name,
-                       .global_ranks = identity_.global_ranks_of(ranks),
-                       .timeout = options->timeout,
-                       .label = identity_.label,
-                       .replaces = identity_.replaces,
-                       .is_high_priority_stream = own != nullptr && own->is_high_priority_stream,
-                       .passes_for = identity_.passes_for,
-                       .replaces_nccl = identity_.replaces_nccl});
-  if (const auto bound = getBoundDeviceId()) part->eagerConnectSingleDevice(*bound);
-  return part;
-}
-
-Backend::BackendPtr Backend::shrink(const std::vector<std::int64_t>& excluded, int flags,
-                                    const OptionsPtr& options) {
-  std::vector<int> survivors;
-  for (int rank = 0; rank < size_; ++rank) {
-    if (std::ranges::count(excluded, rank) == 0) survivors.push_back(rank);
-  }
-  if ((flags & kShrinkAbort) != 0) abort();
-  Identity identity = identity_;
-  identity.timeout = options ? options->timeout : timeout_.load();
-  // torch numbers a shrunk world afresh, while the members of any other group keep their numbers.
-  if (!identity.global_ranks.empty()) identity.global_ranks = identity_.global_ranks_of(survivors);
-  return subgroup(survivors, std::move(identity));
-}
-
-Backend::BackendPtr Backend::merge(const c10::intrusive_ptr<c10d::Store>& store,
-                                   const OptionsPtr& options, const int& rank, const int& size) {
-  return join(store, rank, size,
-              {.name = options->group_name,
-               .timeout = options->timeout,
-               .label = identity_.label,
-               .replaces = identity_.replaces,
-               .replaces_nccl = identity_.replaces_nccl},
-              /*is_lazy=*/false);
 }
 
 // As with NCCL, a group takes only one hook, which sees only the calls that are made afterwards.
@@ -165,7 +93,7 @@ void Backend::registerOnCompletionHook(CompletionHook&& hook) {
 // report the failure themselves.
 void Backend::waitForPendingWorks() {
   const WithoutGil released;
-  Group* group = group_->if_joined();
+  const auto group = group_->if_joined();
   if (group == nullptr) return;
   try {
     for (const int device : {kHost, gpu_.load()}) detail::await_turn(*group, device);
@@ -177,15 +105,18 @@ void Backend::waitForPendingWorks() {
 
 c10d::ErrorType Backend::getError() {
   const WithoutGil released;
-  Group* group = group_->if_joined();
-  if (group == nullptr) return c10d::ErrorType::SUCCESS;
+  const auto group = group_->if_joined();
+  // torch expects no error of a group that was aborted in order to be reconfigured, unless that is
+  // NCCL's.
+  const bool awaits_reconfigure = is_shut_down_ && changes_ > 0 && !identity().is_only_nccl();
+  if (group == nullptr || awaits_reconfigure) return c10d::ErrorType::SUCCESS;
   try {
     if (const auto error = group->error()) std::rethrow_exception(error);
   } catch (const Error& error) {
     constexpr std::array kTimeouts{Cause::late, Cause::frozen, Cause::deadlock};
     if (std::ranges::count(kTimeouts, error.cause()) != 0) return c10d::ErrorType::TIMEOUT;
     const bool is_remote = !error.ranks().empty() &&
-                           std::ranges::count(error.ranks(), identity_.global_rank(rank_)) == 0;
+                           std::ranges::count(error.ranks(), identity().global_rank(rank_)) == 0;
     return is_remote ? c10d::ErrorType::REMOTE_ERROR : c10d::ErrorType::COMM_ERROR;
   }
   return c10d::ErrorType::SUCCESS;
@@ -207,11 +138,11 @@ CallInfo Backend::info_of(const Call& call) {
                 .gpu = own_gpu(),
                 .timed = timed_,
                 .hook = timed_ ? onCompletionHook_ : nullptr};
-  if (at::hasCallbacks()) info.event = identity_.label + ':' + call.event;
+  if (at::hasCallbacks()) info.event = identity().label + ':' + call.event;
   if (at::hasCallbacks() &&
       (device.is_cuda() || (call.type == c10d::OpType::BARRIER && info.gpu))) {
     info.profiled = {getGroupUid(), getGroupDesc(), rank_,
-                     identity_.global_ranks_of(ranks_up_to(size_))};
+                     identity().global_ranks_of(ranks_up_to(size_))};
     profile_call(*info.profiled, {call.type, info.number, call.inputs, call.outputs,
                                   call.input_rows, call.output_rows});
   }
@@ -234,14 +165,14 @@ bool Backend::is_observed() const {
 // torch's analyser reads them from there.
 std::shared_ptr<FlightEntry> Backend::record(const Call& call) {
   const bool is_message = c10d::isP2POp(call.type);
-  std::string name = identity_.label + ':' + call.event;
+  std::string name = identity().label + ':' + call.event;
   if (call.peer != kAnySource) {
     name += c10::str(' ', rank_, call.type == c10d::OpType::SEND ? "->" : "<-", call.peer);
   }
   const Tensors inputs = call.inputs.empty() ? call.outputs : call.inputs;
   return record_flight({.group = getGroupUid(),
                         .description = getGroupDesc(),
-                        .global_ranks = identity_.global_ranks_of(ranks_up_to(size_)),
+                        .global_ranks = identity().global_ranks_of(ranks_up_to(size_)),
                         .name = std::move(name),
                         .collective_number = issued_,
                         .message_number = recorded_messages_ += is_message ? 1 : 0,

@@ -8,12 +8,14 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <vector>
 
 #include "joining.hpp"
+#include "sennit/detail.hpp"
 #include "stream_work.hpp"
 #include "tensors.hpp"
 #include "work.hpp"
@@ -63,7 +65,9 @@ class Backend final : public c10d::Backend {
   Backend(std::unique_ptr<GroupHandle> group, int rank, int size, Identity identity);
   ~Backend() override;
 
-  [[nodiscard]] const Identity& identity() const { return identity_; }
+  [[nodiscard]] const Identity& identity() const {
+    return changes_ == 0 ? first_identity_ : reconfigured_identity_;
+  }
   // Raises `error`, a refusal of a call's arguments, and lets the other ranks learn of it.
   [[noreturn]] void refuse(const Error& error) const;
 
@@ -74,6 +78,17 @@ class Backend final : public c10d::Backend {
   std::uint64_t getSequenceNumberForGroup() override { return issued_; }
   void startCoalescing() override;
   WorkPtr endCoalescing() override;
+  void enableCollectivesTiming() override { timed_ = true; }
+  void registerOnCompletionHook(CompletionHook&& hook) override;
+  void waitForPendingWorks() override;
+  c10d::ErrorType getError() override;
+  void shutdown() override;
+  void abort() override;
+
+  // regrouping.cpp
+  // Makes a backend that has no members until reconfigure() gives it some.
+  static c10::intrusive_ptr<Backend> without_members(int rank, int size, Identity identity);
+  c10::intrusive_ptr<Backend> subgroup(const std::vector<int>& ranks, Identity identity);
   bool supportsSplitting() const override { return true; }
   BackendPtr split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
                    const OptionsPtr& options) override;
@@ -82,12 +97,15 @@ class Backend final : public c10d::Backend {
                     const OptionsPtr& options) override;
   BackendPtr merge(const c10::intrusive_ptr<c10d::Store>& store, const OptionsPtr& options,
                    const int& rank, const int& size) override;
-  void enableCollectivesTiming() override { timed_ = true; }
-  void registerOnCompletionHook(CompletionHook&& hook) override;
-  void waitForPendingWorks() override;
-  c10d::ErrorType getError() override;
-  void shutdown() override;
-  void abort() override;
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  bool supportsReconfigure() const override { return true; }
+  c10d::ReconfigureHandle get_reconfigure_handle() const override;
+  WorkPtr reconfigure(const c10d::ReconfigureOptions& options) override;
+#endif
+  // How often reconfigure() has left a group.
+  [[nodiscard]] std::uint64_t changes() const { return changes_; }
+  // The ranks that this group's members had in the one that was shrunk to make it. Else empty.
+  [[nodiscard]] const std::vector<int>& ranks_before_shrinking() const { return ranks_before_; }
 
   // collectives.cpp
   WorkPtr allreduce(TensorVector& tensors, const c10d::AllreduceOptions& options) override;
@@ -167,8 +185,8 @@ class Backend final : public c10d::Backend {
   [[nodiscard]] bool is_capturing(const char* call, c10::Device device) const;
   // Returns the backends whose calls have been captured since this was last called.
   static std::vector<c10::intrusive_ptr<Backend>> take_capturing();
-  // Raises unless a graph can replay this group's calls.
-  void check_replay() const;
+  // Raises unless a graph can replay the calls that it captured when changes() was `changes`.
+  void check_replay(std::uint64_t changes) const;
   // Raises the failure of calls that had returned, unless a caller has been given it.
   void raise_if_unseen() const;
 
@@ -205,10 +223,17 @@ class Backend final : public c10d::Backend {
   std::shared_ptr<FlightEntry> record(const Call& call);
   // Returns `work`, having added it to the batch if one is open.
   WorkPtr hand_out(CallWorkPtr work);
-  BackendPtr subgroup(const std::vector<int>& ranks, Identity identity);
+  static c10::intrusive_ptr<Backend> of(Group group, Identity identity);
+  detail::Endpoint& endpoint() const;
 
   const std::unique_ptr<GroupHandle> group_;
-  const Identity identity_;
+  const Identity first_identity_;
+  const Identity reconfigured_identity_;  // in which the members are numbered from zero
+  std::atomic<std::uint64_t> changes_ = 0;
+  std::vector<int> ranks_before_;
+  mutable std::once_flag endpoint_made_;
+  mutable std::optional<detail::Endpoint> endpoint_;
+  std::mutex reconfiguring_;
   std::atomic<std::chrono::milliseconds> timeout_;
   // The number of collectives, counted as torch does: when issued, and a compound one only once.
   std::atomic<std::uint64_t> issued_ = 0;

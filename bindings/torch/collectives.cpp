@@ -74,7 +74,7 @@ WorkPtr Backend::allreduce_sparse(TensorVector& tensors, const c10d::AllreduceOp
   if (!tensor.is_sparse()) return allreduce(tensors, options);
   const Reduction reduction = check.reduction(options.reduceOp, tensor);
   return launch({OpType::_ALLREDUCE_SPARSE, "sparse_all_reduce", tensor, tensor, true}, options,
-                [reduction, identity = identity_](const Step& step) {
+                [reduction, identity = identity()](const Step& step) {
                   all_reduce_sparse(step, reduction, identity);
                   return Work();
                 });

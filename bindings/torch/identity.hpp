@@ -2,10 +2,17 @@
 #pragma once
 
 #include <chrono>
+#include <numeric>
 #include <string>
 #include <vector>
 
 namespace sennit::adapter {
+
+inline std::vector<int> ranks_up_to(std::ptrdiff_t size) {
+  std::vector<int> ranks(static_cast<std::size_t>(size));
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
 
 struct Identity {
   [[nodiscard]] int global_rank(int rank) const {
@@ -14,6 +21,12 @@ struct Identity {
   [[nodiscard]] std::vector<int> global_ranks_of(std::vector<int> ranks) const {
     for (int& rank : ranks) rank = global_rank(rank);
     return ranks;
+  }
+
+  [[nodiscard]] Identity renumbered() const {
+    Identity copy = *this;
+    copy.global_ranks.clear();
+    return copy;
   }
 
   [[nodiscard]] bool is_only_nccl() const { return label.starts_with("nccl"); }

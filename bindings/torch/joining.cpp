@@ -19,14 +19,24 @@ constexpr std::chrono::milliseconds kEagerTime = 1s;
 constexpr std::chrono::milliseconds kStoppingTime = 2s;
 constexpr std::chrono::milliseconds kInterruptPeriod = 50ms;
 
-// On a thread that joins lazily, points to its handle's stop flag.
+// On a thread that joins lazily or reconfigures, points to its handle's stop flag.
 thread_local const std::atomic<bool>* joining_is_stopped = nullptr;
 
-void check_stopped_or_interrupted() {
+void check_stopped() {
   if (joining_is_stopped != nullptr && *joining_is_stopped) {
-    throw Error(Cause::closed, "the group was destroyed before all its members had made it");
+    throw Error(Cause::closed,
+                "the group was destroyed or aborted before all its members had made it");
   }
+}
+
+void check_stopped_or_interrupted() {
+  check_stopped();
   check_interrupt();
+}
+
+bool ends_within(const std::shared_future<GroupHandle::GroupPtr>& outcome,
+                 std::chrono::milliseconds limit) {
+  return outcome.wait_for(limit) == std::future_status::ready;
 }
 
 bool has_risen(c10d::Store& store, std::int64_t beats) try {
@@ -74,7 +84,15 @@ std::unique_ptr<GroupHandle> GroupHandle::of(Group group) {
   std::promise<GroupPtr> promise;
   promise.set_value(std::make_shared<Group>(std::move(group)));
   auto handle = std::make_unique<GroupHandle>();
-  handle->outcome_ = promise.get_future();
+  handle->first_ = promise.get_future();
+  return handle;
+}
+
+std::unique_ptr<GroupHandle> GroupHandle::empty(const Error& error) {
+  std::promise<GroupPtr> promise;
+  promise.set_exception(std::make_exception_ptr(error));
+  auto handle = std::make_unique<GroupHandle>();
+  handle->replacement_ = promise.get_future();
   return handle;
 }
 
@@ -86,43 +104,95 @@ std::unique_ptr<GroupHandle> GroupHandle::join(const StorePtr& store, int rank, 
     joining_is_stopped = is_stopped.get();
     return std::make_shared<Group>(meet(*store, rank, size, identity, true));
   });
-  handle->outcome_ = task.get_future();
+  handle->first_ = task.get_future();
   handle->is_in_background_ = true;
   try {
     std::thread(std::move(task)).detach();
   } catch (const std::system_error&) {
     return of(meet(*store, rank, size, identity));
   }
-  if (handle->ends_within(kEagerTime)) handle->await();
+  if (ends_within(handle->first_, kEagerTime)) handle->await();
   return handle;
 }
 
-bool GroupHandle::ends_within(std::chrono::milliseconds limit) const {
-  return outcome_.wait_for(limit) == std::future_status::ready;
+GroupHandle::Outcome GroupHandle::outcome() const {
+  const std::scoped_lock lock(mutex_);
+  return replacement_.valid() ? replacement_ : first_;
 }
 
-const GroupHandle::GroupPtr& GroupHandle::await() {
-  const WithoutGil released;
-  // Signal handlers are deferred, since the call that waits here has no place in the group's order
-  // yet.
-  const DeferredHandlers deferred;
-  while (!ends_within(kInterruptPeriod)) check_interrupt();
-  const GroupPtr& group = with_python_errors([this]() -> auto& { return outcome_.get(); });
-  if (is_in_background_) detail::advise_nccl(*group);
+GroupHandle::GroupPtr GroupHandle::await() {
+  const Outcome latest = outcome();
+  if (!ends_within(latest, 0ms)) {
+    const WithoutGil released;
+    // Signal handlers are deferred, since the call that waits here has no place in the group's
+    // order yet.
+    const DeferredHandlers deferred;
+    while (!ends_within(latest, kInterruptPeriod)) check_interrupt();
+  }
+  GroupPtr group = with_python_errors([&latest] { return latest.get(); });
+  if (const std::scoped_lock lock(mutex_); replacement_.valid()) return group;
+  if (is_in_background_) {
+    const WithoutGil released;
+    detail::advise_nccl(*group);
+  }
+  const std::scoped_lock lock(mutex_);
   // Pairs with the acquire in get().
-  joined_.store(&group, std::memory_order_release);
+  if (!replacement_.valid()) first_joined_.store(&first_.get(), std::memory_order_release);
   return group;
 }
 
-Group* GroupHandle::if_joined() const try {
-  return ends_within(0ms) ? outcome_.get().get() : nullptr;
+GroupHandle::GroupPtr GroupHandle::if_joined() const try {
+  const Outcome latest = outcome();
+  return ends_within(latest, 0ms) ? latest.get() : nullptr;
 } catch (const std::exception&) {
   return nullptr;
 }
 
-Group* GroupHandle::stop_joining() {
-  if (!is_stopped_->exchange(true)) outcome_.wait_for(kStoppingTime);
+bool GroupHandle::is_empty() const {
+  if (const std::scoped_lock lock(mutex_); !replacement_.valid()) return false;
+  return ends_within(outcome(), 0ms) && !if_joined();
+}
+
+GroupHandle::GroupPtr GroupHandle::stop_joining() {
+  std::unique_lock lock(mutex_);
+  const bool was_stopped = is_stopped_->exchange(true);
+  lock.unlock();
+  if (!was_stopped) ends_within(outcome(), kStoppingTime);
   return if_joined();
+}
+
+void GroupHandle::replace(const Rejoin& rejoin) {
+  const StopFlag is_stopped = std::make_shared<std::atomic<bool>>();
+  std::promise<GroupPtr> promise;
+  bool has_begun = false;
+  // Callbacks that run while the old group's last calls finish still get that group.
+  const auto begin = [&] {
+    const GroupPtr old = stop_joining();
+    std::unique_lock lock(mutex_);
+    is_stopped_ = is_stopped;
+    lock.unlock();
+    if (old) detail::retire(*old);
+    lock.lock();
+    first_joined_ = nullptr;
+    replacement_ = promise.get_future();
+    has_begun = true;
+  };
+  const std::atomic<bool>* const outer = std::exchange(joining_is_stopped, is_stopped.get());
+  try {
+    Group group = rejoin(begin);
+    check_stopped();
+    promise.set_value(std::make_shared<Group>(std::move(group)));
+  } catch (const Error&) {
+    joining_is_stopped = outer;
+    if (has_begun) promise.set_exception(std::current_exception());
+    throw;
+  } catch (const std::exception&) {
+    joining_is_stopped = outer;
+    const Error error(Cause::interrupted, "the group's last reconfigure() was interrupted");
+    if (has_begun) promise.set_exception(std::make_exception_ptr(error));
+    throw;
+  }
+  joining_is_stopped = outer;
 }
 
 }  // namespace sennit::adapter

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <future>
 #include <memory>
+#include <mutex>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "identity.hpp"
@@ -21,37 +23,54 @@ GroupOptions group_options(const Identity& identity);
 // Gives a group that has just been joined what its options cannot say.
 void apply(const Identity& identity, const Group& group);
 
-// A group that this process has joined, or is still joining on a thread of its own.
+// A group that this process has joined, or is still joining on a thread of its own. Reconfiguring
+// puts another group in its place.
 class GroupHandle {
  public:
-  // Shared with queued calls, which may outlive the handle.
+  // Shared with calls, which may outlive the handle or its present group.
   using GroupPtr = std::shared_ptr<Group>;
+  // Joins a new group. It must call its argument once it can no longer refuse to try.
+  using Rejoin = std::function<Group(const std::function<void()>&)>;
 
   static std::unique_ptr<GroupHandle> of(Group group);
   // Joins the group. If `is_lazy`, returns after a second even if some members have not arrived.
   static std::unique_ptr<GroupHandle> join(const StorePtr& store, int rank, int size,
                                            const Identity& identity, bool is_lazy);
+  // Until it is given a group by replace(), get() throws `error`.
+  static std::unique_ptr<GroupHandle> empty(const Error& error);
 
   // Returns the group once it has been joined, or throws the error that prevented joining.
-  const GroupPtr& get() {
+  GroupPtr get() {
     // The acquire pairs with the release in await().
-    const GroupPtr* group = joined_.load(std::memory_order_acquire);
+    const GroupPtr* group = first_joined_.load(std::memory_order_acquire);
     return group != nullptr ? *group : await();
   }
   // Returns the group, or null if joining is still in progress or has failed.
-  [[nodiscard]] Group* if_joined() const;
+  [[nodiscard]] GroupPtr if_joined() const;
+  // Returns true if only replace() can give it a group.
+  [[nodiscard]] bool is_empty() const;
   // Stops any joining that is in progress, and returns if_joined().
-  Group* stop_joining();
+  GroupPtr stop_joining();
+  // Leaves the present group for the one that `rejoin` returns. If that throws after it has begun,
+  // get() throws the same. Calls of other threads wait meanwhile.
+  void replace(const Rejoin& rejoin);
 
  private:
-  [[gnu::noinline]] const GroupPtr& await();
-  [[nodiscard]] bool ends_within(std::chrono::milliseconds limit) const;
+  using Outcome = std::shared_future<GroupPtr>;
+  using StopFlag = std::shared_ptr<std::atomic<bool>>;
 
-  std::shared_future<GroupPtr> outcome_;
+  [[gnu::noinline]] GroupPtr await();
+  [[nodiscard]] Outcome outcome() const;
+
+  // The first group is kept for good, so that get() needs no lock until that is replaced.
+  Outcome first_;
+  std::atomic<const GroupPtr*> first_joined_ = nullptr;
   bool is_in_background_ = false;
-  std::atomic<const GroupPtr*> joined_ = nullptr;
+
+  mutable std::mutex mutex_;  // guards the rest
+  Outcome replacement_;
   // The exchange in stop_joining() pairs with the load in the joining thread's interrupt check.
-  std::shared_ptr<std::atomic<bool>> is_stopped_ = std::make_shared<std::atomic<bool>>();
+  StopFlag is_stopped_ = std::make_shared<std::atomic<bool>>();
 };
 
 }  // namespace sennit::adapter

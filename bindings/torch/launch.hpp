@@ -79,7 +79,8 @@ inline std::chrono::milliseconds call_timeout(std::chrono::milliseconds timeout)
 template <class Issue>
 WorkPtr Backend::enqueue(const Call& call, bool is_async, std::chrono::milliseconds timeout,
                          detail::CudaWay way, const Issue& issue) {
-  Group& group = *group_->get();
+  const std::shared_ptr<Group> held = group_->get();
+  Group& group = *held;
   const c10::Device device = device_of(call.inputs, call.outputs);
   const bool is_sparse = call.type == c10d::OpType::_ALLREDUCE_SPARSE;
   if (is_sparse && way == detail::CudaWay::captured) {
@@ -120,7 +121,7 @@ WorkPtr Backend::launch(const Call& call, const TorchOptions& options, Issue iss
     Checks(call.event, *this)
         .refuse("the tensors are on ", device, " and ", call.inputs[i].device());
   }
-  const std::shared_ptr<Group>& group = group_->get();
+  const std::shared_ptr<Group> group = group_->get();
   if (device.is_cuda()) gpu_.store(device.index(), std::memory_order_relaxed);
   issued_.fetch_add(1, std::memory_order_relaxed);
   const std::chrono::milliseconds timeout = call_timeout(options.timeout);

@@ -10,6 +10,7 @@
 #include "flight_record.hpp"
 #include "interpreter.hpp"
 #include "memory_pools.hpp"
+#include "store.hpp"
 
 namespace {
 
@@ -47,6 +48,8 @@ PYBIND11_MODULE(sennit_adapter, module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)
       .def("get_error", &Backend::getError)
+      .def_property_readonly("_changes", &Backend::changes)
+      .def_property_readonly("_ranks_before_shrinking", &Backend::ranks_before_shrinking)
       .def("_check_replay", &Backend::check_replay)
       .def("_raise_if_unseen", &Backend::raise_if_unseen)
       .def("_enqueues_messages",
@@ -68,19 +71,24 @@ PYBIND11_MODULE(sennit_adapter, module) {
   module.def(
       "join",
       [](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size, std::string name,
-         std::vector<int> global_ranks, std::chrono::milliseconds timeout, std::string label,
+         const std::vector<int>& global_ranks, std::chrono::milliseconds timeout, std::string label,
          bool replaces, bool is_high_priority_stream, std::string passes_for, bool is_lazy,
-         bool replaces_nccl) {
-        return Backend::join(
-            store, rank, size,
-            {std::move(name), std::move(global_ranks), timeout, std::move(label), replaces,
-             is_high_priority_stream, std::move(passes_for), replaces_nccl},
-            is_lazy);
+         bool replaces_nccl, bool awaits_reconfigure, Backend* parent) {
+        sennit::adapter::Identity identity{
+            std::move(name),       global_ranks, timeout,
+            std::move(label),      replaces,     is_high_priority_stream,
+            std::move(passes_for), replaces_nccl};
+        if (awaits_reconfigure) return Backend::without_members(rank, size, std::move(identity));
+        if (parent != nullptr) return parent->subgroup(global_ranks, std::move(identity));
+        return Backend::join(store, rank, size, std::move(identity), is_lazy);
       },
       py::arg("store"), py::kw_only(), py::arg("rank"), py::arg("size"), py::arg("name"),
       py::arg("global_ranks"), py::arg("timeout"), py::arg("label"), py::arg("replaces"),
       py::arg("is_high_priority_stream"), py::arg("passes_for"), py::arg("is_lazy"),
-      py::arg("replaces_nccl"));
+      py::arg("replaces_nccl"), py::arg("awaits_reconfigure"), py::arg("parent").none());
+  module.def("shared_store", [](sennit::adapter::StorePtr store) -> sennit::adapter::StorePtr {
+    return c10::make_intrusive<sennit::adapter::SharedStore>(std::move(store));
+  });
 
   module.def("with_handlers_deferred",
              [](const py::object& function, const py::tuple& arguments, const py::dict& keywords) {

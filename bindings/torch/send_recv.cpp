@@ -109,8 +109,9 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_al
   const auto timeout = options.timeout == c10d::kUnsetTimeout
                            ? group_timeout
                            : std::min(options.timeout, kLongestTimeout);
-  const int first = identity_.global_rank(0);
-  Group& group = *group_->get();
+  const int first = identity().global_rank(0);
+  const std::shared_ptr<Group> held = group_->get();
+  Group& group = *held;
   const WithoutGil released;
   const DeferredHandlers deferred;
 
@@ -121,7 +122,7 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_al
     if (missing == kNobody) return;
     throw Error(Cause::late,
                 c10::str("rank ", missing, " did not reach monitoredBarrier in time.\nRank ",
-                         identity_.global_rank(rank_),
+                         identity().global_rank(rank_),
                          " successfully reached monitoredBarrier, but received errors while "
                          "waiting for send/recv from rank ",
                          first, "."),
@@ -130,7 +131,7 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_al
 
   const auto lead = [&] {
     const std::vector<int> absent =
-        identity_.global_ranks_of(call_the_roll(group, tag, timeout, wait_all_ranks));
+        identity().global_ranks_of(call_the_roll(group, tag, timeout, wait_all_ranks));
     const int missing = absent.empty() ? kNobody : absent.front();
     for (int rank = 1; rank < size_; ++rank) group.send(std::span(&missing, 1), rank, tag);
     if (absent.empty()) return;

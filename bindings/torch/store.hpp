@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 #include <thread>
-#include <torch/csrc/distributed/c10d/Store.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "sennit/store.hpp"
 
@@ -50,6 +50,17 @@ class TorchStore final : public Store {
 
   c10d::Store& store_;
   bool has_check_;
+};
+
+// A store whose clones are the store itself. torch clones the store of each group that it shrinks
+// or splits, and a TCPStore's clone waits for a server that may have died with rank 0.
+class SharedStore final : public c10d::PrefixStore {
+ public:
+  explicit SharedStore(c10::intrusive_ptr<c10d::Store> store) : PrefixStore("", std::move(store)) {}
+
+  c10::intrusive_ptr<c10d::Store> clone() override {
+    return c10::intrusive_ptr<SharedStore>::reclaim_copy(this);
+  }
 };
 
 }  // namespace sennit::adapter

@@ -51,47 +51,53 @@ bool Backend::is_capturing(const char* call, c10::Device device) const {
                              }) == detail::CudaWay::captured;
 }
 
-void Backend::check_replay() const {
-  with_python_errors([this] {
+void Backend::check_replay(std::uint64_t changes) const {
+  with_python_errors([&] {
+    if (changes != changes_) {
+      throw Error(Cause::closed, c10::str("a CUDA graph has calls of group \"", identity().name,
+                                          "\" from before it was reconfigured. Capture it again."));
+    }
     detail::raise_failure(*group_->get());
     if (!is_shut_down_) return;
-    throw Error(Cause::closed, c10::str("a CUDA graph has calls of group \"", identity_.name,
+    throw Error(Cause::closed, c10::str("a CUDA graph has calls of group \"", identity().name,
                                         "\", which has been destroyed"));
   });
 }
 
 void Backend::raise_if_unseen() const {
-  const Group* group = group_->if_joined();
-  with_python_errors([group] {
-    if (group != nullptr && detail::has_unraised_failure(group)) detail::raise_failure(*group);
+  const auto group = group_->if_joined();
+  with_python_errors([&group] {
+    if (group != nullptr && detail::has_unraised_failure(group.get()))
+      detail::raise_failure(*group);
   });
 }
 
 void Backend::eagerConnectSingleDevice(at::Device device) {
-  if (!device.is_cuda() || !device.has_index()) return;
+  if (!device.is_cuda() || !device.has_index() || group_->is_empty()) return;
   const WithoutGil released;
   with_python_errors([&] {
-    Group& group = *group_->get();
-    if (detail::is_stream_ordered(group)) detail::bind_to_gpu(group, device.index());
+    const auto group = group_->get();
+    if (detail::is_stream_ordered(*group)) detail::bind_to_gpu(*group, device.index());
   });
 }
 
 // A group that also stands in for Gloo keeps a handle for each message of a batch on the CPU. Its
 // CUDA batches are coalesced by sennit/torch/_batches.py.
 bool Backend::supportsCoalescing() const {
-  return identity_.is_only_nccl() && detail::is_stream_ordered(*group_->get());
+  return identity().is_only_nccl() && detail::is_stream_ordered(*group_->get());
 }
 
 // It opens no context: a GPU that has none has no work to wait for.
 void Backend::await_gpu_before(const c10d::BarrierOptions& barrier) {
-  const Group& group = *group_->get();
+  const std::shared_ptr<Group> held = group_->get();
+  const Group& group = *held;
   std::optional<c10::Device> gpu;
   if (!barrier.device_ids.empty()) {
     gpu.emplace(at::kCUDA, static_cast<c10::DeviceIndex>(barrier.device_ids.front()));
   } else if (barrier.device && barrier.device->is_cuda() && barrier.device->has_index()) {
     gpu = barrier.device;
   }
-  if (!detail::is_stream_ordered(group) || (!gpu && !identity_.is_only_nccl())) return;
+  if (!detail::is_stream_ordered(group) || (!gpu && !identity().is_only_nccl())) return;
   if (const std::optional<c10::Device> own = own_gpu()) gpu = own;
   if (!gpu) gpu = current_gpu();
   const bool has_context = gpu && gpu->index() < at::detail::getCUDAHooks().deviceCount() &&
@@ -134,7 +140,8 @@ void Backend::enqueue_messages(std::span<const PostedMessage> posted, bool is_ba
     messages.push_back({is_send, {}, peer, tag});
   }
   with_python_errors([&] {
-    Group& group = *group_->get();
+    const std::shared_ptr<Group> held = group_->get();
+    Group& group = *held;
     const auto enqueueing = std::make_shared<Enqueueing>(
         way, device,
         detail::stream_for(group, device.index(), is_batch ? nullptr : messages.data()));

@@ -3,7 +3,7 @@
 // These fields of the public options belong here too:
 //
 // GroupOptions::hooks             See WaitHooks.
-// GroupOptions::names_may_differ  A subgroup's members meet even if they give different names.
+// GroupOptions::names_may_differ  Members that meet with no store may give different names.
 // CallOptions::shape              Shown in messages, and never compared.
 // CallOptions::keep_alive         Held until an asynchronous call is done and its Work is gone. It
 //                                 is released on a thread that holds none of Sennit's locks, and
@@ -115,6 +115,36 @@ SENNIT_API void finish_calls(const Group& group);
 SENNIT_API Group join_in_background(Store& store, int rank, int size, const GroupOptions& options);
 // Tells NCCL, through the environment, which interface reaches the group's other hosts.
 SENNIT_API void advise_nccl(const Group& group);
+
+// Returns the ranks that are left without any that some member excludes, or finds dead. All of them
+// must call this, and get the same result. It works on a group that has failed or been closed.
+// After a timeout it may be called again, and keeps the exclusions that it has learnt of.
+SENNIT_API std::vector<int> agree_on_survivors(const Group& group, std::span<const int> excluded,
+                                               std::chrono::milliseconds timeout);
+// Makes the subgroup of that result. If another member dies meanwhile, the new group is returned
+// all the same, has failed, and can be shrunk in its turn.
+SENNIT_API Group shrink(const Group& group, std::span<const int> survivors,
+                        const GroupOptions& options);
+// Like Group::close(), for a process that goes on: it waits only for calls that make progress.
+SENNIT_API void retire(const Group& group);
+
+// What Group::own_handle() and Group::from_handles() use. It keeps the process's listeners and
+// links for as long as it lives. Each Endpoint has a handle, and a set of used epochs, of its own.
+class SENNIT_API Endpoint {
+ public:
+  // It shares the links that rank `rank` of a group named `name` would have.
+  Endpoint(const std::string& name, int rank);
+
+  [[nodiscard]] std::string handle() const;
+  // Calls `once_accepted` when the arguments have been checked, and before it waits for anyone.
+  Group join(
+      std::span<const std::string> handles, std::int64_t epoch, const GroupOptions& options,
+      const std::function<void()>& once_accepted = [] {});
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
 
 // Closes every group of this process and waits, for a bounded time, until callbacks have returned
 // and every keep_alive is released. This runs automatically at exit(). A language runtime calls it

@@ -94,6 +94,15 @@ class SENNIT_API Group {
   [[nodiscard]] static Group from_address(std::string_view address, int rank, int size,
                                           const GroupOptions& options = {});
 
+  // Returns the text by which other processes can make a group with this one. It is the same for
+  // the life of the process. Whoever has it can connect, so publish it only within the job.
+  [[nodiscard]] static std::string own_handle();
+  // Joins the processes whose handles are given, ranked in that order. It needs no store, and keeps
+  // the links that they have. All must give the same handles, name and `epoch`. A process can use
+  // an epoch only once with each name, even if that attempt fails.
+  [[nodiscard]] static Group from_handles(std::span<const std::string> handles, std::int64_t epoch,
+                                          const GroupOptions& options = {});
+
   // Returns a new group of the given members, ranked in the order given. Exactly those members must
   // call this, with the same name. It needs no store, and works after this group has failed or been
   // closed, so survivors can carry on. Members keep their global ranks, unless `options` gives

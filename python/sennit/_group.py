@@ -47,6 +47,15 @@ def _integer(role: str, value: int, bits: int = 32) -> int:
     raise Error(f"sennit: {message}", "invalid_argument")
 
 
+def _handles(given: Iterable[str]) -> list[str]:
+    """Its errors show no handle, since those hold tokens. A set's order differs between ranks."""
+    if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        handles = list(given)
+        if all(isinstance(handle, str) for handle in handles):
+            return sorted(handles) if isinstance(given, set | frozenset) else handles
+    raise Error("sennit: the handles must be a list of str, one for each rank", "invalid_argument")
+
+
 class Group:
     """This process's membership of a group of ranks.
 
@@ -92,6 +101,28 @@ class Group:
         """Joins the ranks that meet at "tcp://host:port" of rank 0, or at "file://directory"."""
         rank, size, timeout = _integer("rank", rank), _integer("size", size), _seconds(timeout)
         core = _core.Group.from_address(os.fsencode(address), rank, size, name, timeout)
+        return cls._of(core, name, timeout)
+
+    @staticmethod
+    def own_handle() -> str:
+        """Returns the text by which other processes can make a group with this one.
+
+        It is the same for the life of the process. Whoever has it can connect, so publish it only
+        within the job.
+        """
+        return _core.Group.own_handle()
+
+    @classmethod
+    def from_handles(
+        cls, handles: Iterable[str], epoch: int, *, name: str = "world", timeout: Seconds = _TIMEOUT
+    ) -> Group:
+        """Joins the processes whose handles are given, ranked in that order. It needs no store.
+
+        All must give the same handles, `name` and `epoch`. A process can use an epoch only once
+        with each name, even if that attempt fails.
+        """
+        epoch, timeout = _integer("epoch", epoch, 64), _seconds(timeout)
+        core = _core.Group.from_handles(_handles(handles), epoch, name, timeout)
         return cls._of(core, name, timeout)
 
     @classmethod

@@ -1,4 +1,4 @@
-// What the rendezvous and the watch need of a process's connections.
+// What the rendezvous, the survivors' agreement and the watch need of a process's connections.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,7 @@ namespace sennit {
 inline constexpr Duration kLocalErrorGrace = 2s;
 
 // Which client a message on a control connection is for.
-enum class Topic : std::uint8_t { rendezvous, watch };
+enum class Topic : std::uint8_t { rendezvous, watch, survivors };
 
 // A time in which nothing has got through to a process that may well be running.
 struct Outage {

@@ -122,7 +122,7 @@ class Connector final : public Connections {
   const Settings& settings_;
   const TlsContext* tls_;
   ProcessInfo self_;
-  std::array<Client*, 2> clients_{};
+  std::array<Client*, 3> clients_{};
   std::optional<Listener> local_listener_;
   std::optional<Listener> tcp_listener_;
   std::list<PendingSocket> pending_;

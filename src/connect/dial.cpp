@@ -77,6 +77,10 @@ DialFailure DialFailure::of(const ProcessInfo& peer, const ProcessInfo& self,
   return failure;
 }
 
+bool DialFailure::is_surely_gone() const {
+  return process_gone && attempts.front().is_local() && attempts.front().refused;
+}
+
 void DialFailure::note_lost_greeting() {
   if (std::exchange(has_lost_greeting, true) || !process_gone) return;
   report +=

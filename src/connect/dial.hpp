@@ -40,6 +40,8 @@ struct DialFailure {
   // Adds to the report that an earlier connection got no greeting, unless it says that already. The
   // peer may have given up since, and a refusal then says nothing of the cause.
   void note_lost_greeting();
+  // Returns true if the process's Unix socket has gone. Any other refusal may be a firewall's.
+  [[nodiscard]] bool is_surely_gone() const;
 
   std::vector<Attempt> attempts;
   std::string report;              // a line for each attempt, and advice

@@ -23,7 +23,33 @@ void JoinDispatcher::on_message(ProcessId from, std::string_view bytes) {
   if (const auto entry = joining_.find(message->to_nonce); entry != joining_.end()) {
     entry->second->receive(from, std::move(*message));
     entry->second->changed_.notify_all();
+  } else if (std::holds_alternative<Message::Ping>(message->body)) {
+    answer_for_ended(from, *message);
   }
+}
+
+void JoinDispatcher::answer_for_ended(ProcessId from, const RendezvousMessage& ping) {
+  const auto ended = std::ranges::find(ended_, ping.to_nonce,
+                                       [](const Ended& one) { return one.answer.to_nonce; });
+  if (ended == ended_.end()) return;
+  RendezvousMessage answer = ended->answer;
+  if (answer.list.hash != ping.list.hash) {
+    turn_away(from, ping, ended->name, answer.global_rank, answer.list);
+  } else if (std::holds_alternative<RendezvousMessage::Failed>(answer.body)) {
+    answer.to_nonce = ping.from_nonce;
+    connections_.send(from, Topic::rendezvous, encode(answer));
+  }
+}
+
+void JoinDispatcher::turn_away(ProcessId from, const RendezvousMessage& message,
+                               const std::string& group, int rank, const MemberList& own) {
+  if (!std::holds_alternative<RendezvousMessage::Ping>(message.body)) return;
+  const Error error = lists_differ(group, rank, own, message);
+  const RendezvousMessage::Failed failed{error.cause(), message_of(error), error.ranks(),
+                                         random_word()};
+  connections_.send(
+      from, Topic::rendezvous,
+      encode(RendezvousMessage{message.from_nonce, message.to_nonce, rank, failed, rank, own}));
 }
 
 void JoinDispatcher::on_connected(ProcessId peer) {
@@ -40,6 +66,7 @@ void JoinDispatcher::on_lost(ProcessId peer) {
       if (!edge.claimed || edge.claimed->process.id != peer) continue;
       edge.lost = edge.confirmed;
       edge.announced_to = 0;
+      if (rendezvous->happens_once_) edge.next_try = {};  // a dial will show whether it has died
     }
     rendezvous->changed_.notify_all();
   }

@@ -8,6 +8,9 @@ namespace {
 
 // How long a neighbour gets to show that it is not the one holding things up.
 constexpr Duration kAnswerTime = 1s;
+// A firewall may refuse this end's connections, and allow the neighbour's. So one whose host
+// refuses gets this long to dial in.
+constexpr Duration kDialInTime = 700ms;
 
 }  // namespace
 
@@ -17,6 +20,21 @@ Error cannot_join(int global_rank, const std::string& host_and_pid, const std::s
           concat("rank ", global_rank, " (", host_and_pid, ") failed to join group ",
                  in_quotes(group), ": ", reason),
           {global_rank}};
+}
+
+std::string both_lists(int rank, const MemberList& own, int other_rank, const MemberList& theirs) {
+  return concat("\n  rank ", rank, " lists ", own.text, "\n  rank ", other_rank, " lists ",
+                printable(theirs.text),
+                "\nEvery member must give the same ranks, in the same order.");
+}
+
+Error lists_differ(const std::string& group, int rank, const MemberList& own,
+                   const RendezvousMessage& message) {
+  const std::set<int> ranks{rank, message.global_rank};
+  return {Cause::disagreement,
+          concat("ranks disagree about the members of group ", in_quotes(group),
+                 both_lists(rank, own, message.global_rank, message.list)),
+          {ranks.begin(), ranks.end()}};
 }
 
 // A member that can open no connection gives up, and tells its neighbours through the store.
@@ -40,19 +58,13 @@ void Rendezvous::check_shortage(Store* store) {
   if (store != nullptr) publish(*store);
 }
 
-std::string Rendezvous::both_lists(int global_rank, const MemberList& theirs) const {
-  return concat("\n  rank ", roster_.global(roster_.rank), " lists ", list_.text, "\n  rank ",
-                global_rank, " lists ", printable(theirs.text),
-                "\nEvery member must give the same ranks, in the same order.");
-}
-
 std::string Rendezvous::describe_other_list() const {
   for (const int rank : unconfirmed()) {
     const std::optional<MemberList>& theirs = edges_.at(rank).claimed_list;
     if (!theirs || theirs->text.empty() || roster_.global_ranks.empty()) continue;
     if (theirs->hash == list_.hash && theirs->text == list_.text) continue;
     return concat("\nIts last attempt at a group of this name had other members:",
-                  both_lists(roster_.global(rank), *theirs));
+                  both_lists(roster_.global(roster_.rank), list_, roster_.global(rank), *theirs));
   }
   return {};
 }
@@ -63,7 +75,12 @@ void Rendezvous::check_refusals() {
     const ProcessId process = known_[static_cast<std::size_t>(rank)].process.id;
     const DialFailure* failure = connections_.failure(process, Purpose::watch);
     if (failure == nullptr || !failure->process_gone) continue;
-    fail(Cause::dead, {rank}, concat("has gone, and cannot join group ", in_quotes(roster_.name)));
+    const bool may_dial_in = happens_once_ && !failure->is_surely_gone();
+    if (may_dial_in && Clock::now() - began_ < kDialInTime) continue;
+    edges_.at(rank).knows_of_failure = true;  // so that it is not lingered for
+    fail(Cause::dead, {rank},
+         concat("has gone, and cannot join group ", in_quotes(roster_.name),
+                may_dial_in ? failure->report : ""));
   }
 }
 
@@ -85,7 +102,9 @@ std::string Rendezvous::explain(int missing) const {
   const auto failure = connections_.failure_so_far(peer.id, Purpose::watch, 0s);
   if (failure) return concat(source, ", which cannot be reached:", failure->report);
   return concat(source, ", which is running but has not joined this group.",
-                known_.empty() ? "" : " All must give the same name and ranks, in the same order.");
+                happens_once_ ? " All must give the same name and epoch, or in torch the same uuid."
+                : known_.empty() ? ""
+                                 : " All must give the same name and ranks, in the same order.");
 }
 
 // Only the rank just before a missing one warns, so that the job logs one warning for it.

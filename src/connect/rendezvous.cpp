@@ -25,6 +25,8 @@ constexpr Duration kLingerTime = 500ms;
 // finish without it, or to hear the real cause.
 constexpr Duration kBrokenStoreGrace = 1s;
 
+constexpr std::size_t kMeetingsRemembered = 64;
+
 // A key's value starts with these two in every version, and goes on with the rest of an Entry.
 struct EntryHeader {
   static auto fields(auto& self) { return std::tie(self.process, self.nonce); }
@@ -76,24 +78,40 @@ class PastFailures {
   std::deque<std::pair<std::uint64_t, int>> entries_;
 };
 
-}  // namespace
-
-MemberList MemberList::of(const Roster& roster) {
+// Returns "[a, b, c]", without the middle of a long list.
+std::string list_text(int size, const std::function<std::string(int)>& text_of) {
   constexpr int kShownAtEachEnd = 16;
-  const int size = roster.size();
-  MemberList list;
-  bool is_plain = true;
   std::vector<std::string> shown;
   for (int member = 0; member < size; ++member) {
-    is_plain = is_plain && roster.global(member) == member;
-    list.hash = mix(list.hash, static_cast<std::uint64_t>(roster.global(member)));
     if (member < kShownAtEachEnd || member >= size - kShownAtEachEnd) {
-      shown.push_back(concat(roster.global(member)));
+      shown.push_back(text_of(member));
     } else if (member == kShownAtEachEnd) {
       shown.push_back(concat("... ", size - 2 * kShownAtEachEnd, " more"));
     }
   }
-  return {is_plain ? 0 : list.hash | 1, concat('[', join(shown, ", "), ']')};
+  return concat('[', join(shown, ", "), ']');
+}
+
+}  // namespace
+
+MemberList MemberList::of(const Roster& roster) {
+  std::uint64_t hash = 0;
+  bool is_plain = true;
+  for (int member = 0; member < roster.size(); ++member) {
+    is_plain = is_plain && roster.global(member) == member;
+    hash = mix(hash, static_cast<std::uint64_t>(roster.global(member)));
+  }
+  return {is_plain ? 0 : hash | 1,
+          list_text(roster.size(), [&](int member) { return concat(roster.global(member)); })};
+}
+
+MemberList MemberList::of(std::span<const MemberInfo> members) {
+  std::uint64_t hash = 0;
+  for (const MemberInfo& member : members) hash = mix(hash, member.nonce);
+  return {hash | 1, list_text(static_cast<int>(members.size()), [&](int member) {
+            const ProcessInfo& process = members[static_cast<std::size_t>(member)].process;
+            return concat("pid ", process.pid, " on ", printable(process.host));
+          })};
 }
 
 Rendezvous::Rendezvous(JoinDispatcher& dispatcher, Roster& roster, void (*check_interrupt)())
@@ -109,6 +127,19 @@ Rendezvous::Rendezvous(JoinDispatcher& dispatcher, Roster& roster, void (*check_
 
 Rendezvous::~Rendezvous() {
   std::erase_if(dispatcher_.joining_, [this](const auto& entry) { return entry.second == this; });
+  if (happens_once_) run_handler([this] { remember_end(); });
+}
+
+void Rendezvous::remember_end() {
+  Message answer{known_[static_cast<std::size_t>(roster_.rank)].nonce,
+                 own().nonce,
+                 roster_.rank,
+                 Message::Present{},
+                 roster_.global(roster_.rank),
+                 list_};
+  if (error_) answer.body = failed_message(*error_);
+  dispatcher_.ended_.push_front({std::move(answer), roster_.name});
+  if (dispatcher_.ended_.size() > kMeetingsRemembered) dispatcher_.ended_.pop_back();
 }
 
 void Rendezvous::join(Store& store) try {
@@ -122,13 +153,24 @@ void Rendezvous::join(Store& store) try {
 }
 
 void Rendezvous::join(std::span<const MemberInfo> known) {
+  list_.hash = 0;  // the aliases stand for the list
+  meet_at_aliases(known);
+}
+
+void Rendezvous::join_once(std::span<const MemberInfo> known) {
+  list_ = MemberList::of(known);
+  known_ = known;
+  happens_once_ = true;
+  meet_at_aliases(known);
+}
+
+void Rendezvous::meet_at_aliases(std::span<const MemberInfo> known) {
   if (!dispatcher_.joining_.emplace(known[static_cast<std::size_t>(roster_.rank)].nonce, this)
            .second) {
     refuse("another thread is making a group of the same ranks, and with the same name ",
            in_quotes(roster_.name));
   }
   known_ = known;
-  list_.hash = 0;  // the aliases stand for the list
   for (auto& [rank, edge] : edges_) {
     edge.claimed = known[static_cast<std::size_t>(rank)];
     edge.has_only_alias = true;
@@ -154,6 +196,7 @@ void Rendezvous::run(Store* store) {
     }
     if (gathered_ == roster_.size()) return;
     for (auto& [rank, edge] : edges_) examine(rank, edge);
+    if (happens_once_) check_refusals();
     check_time();
     check_shortage(store);
     const bool has_all_edges = std::ranges::all_of(edges_, is_settled);
@@ -287,7 +330,8 @@ void Rendezvous::receive(ProcessId from, Message message) {
                      own().process.host_and_pid(), "\n  rank ", message.rank, ": ", join->size,
                      "     ", join->member.process.host_and_pid(),
                      roster_.global_ranks.empty() ? "\nEvery rank must give the same size."
-                                                  : both_lists(message.global_rank, message.list)),
+                                                  : both_lists(roster_.global(roster_.rank), list_,
+                                                               message.global_rank, message.list)),
               {std::min(roster_.rank, message.rank), std::max(roster_.rank, message.rank)}));
   }
   if (error_) {
@@ -320,8 +364,15 @@ void Rendezvous::receive(ProcessId from, Message message) {
 // sender is not in this group, that group may simply be made next. If it is, each would wait for
 // the other for ever, so both fail.
 void Rendezvous::receive_other_list(ProcessId from, const Message& message) {
+  const auto is_sender = [&](int rank) {
+    return happens_once_ ? known_[static_cast<std::size_t>(rank)].process.id == from
+                         : roster_.global(rank) == message.global_rank;
+  };
   int rank = 0;
-  while (roster_.has(rank) && roster_.global(rank) != message.global_rank) ++rank;
+  while (roster_.has(rank) && !is_sender(rank)) ++rank;
+  if (!roster_.has(rank) && happens_once_) {
+    return dispatcher_.turn_away(from, message, roster_.name, roster_.global(roster_.rank), list_);
+  }
   const auto edge = edges_.find(rank);
   if (!roster_.has(rank) || (edge != edges_.end() && edge->second.is_settled())) return;
   const bool had_failed = error_.has_value();
@@ -330,11 +381,7 @@ void Rendezvous::receive_other_list(ProcessId from, const Message& message) {
     if (!per_process<PastFailures>().add(failed->id, roster_.rank) && !had_failed) return;
     abandon(Error(failed->cause, failed->message, failed->ranks), failed->id);
   } else {
-    const auto [low, high] = std::minmax({roster_.global(roster_.rank), message.global_rank});
-    abandon(Error(Cause::disagreement,
-                  concat("ranks disagree about the members of group ", in_quotes(roster_.name),
-                         both_lists(message.global_rank, message.list)),
-                  {low, high}));
+    abandon(lists_differ(roster_.name, roster_.global(roster_.rank), list_, message));
   }
   if (edge != edges_.end()) edge->second.knows_of_failure = true;
   if (failed == nullptr && error_) send(from, message.from_nonce, failed_message(*error_));

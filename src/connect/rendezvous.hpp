@@ -1,6 +1,7 @@
 // How a group's members find each other, and learn every member's MemberInfo.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <span>
@@ -18,6 +19,8 @@ namespace sennit {
 // one name and one store.
 struct MemberList {
   static MemberList of(const Roster& roster);
+  // For members that have no global ranks. Their nonces are their aliases.
+  static MemberList of(std::span<const MemberInfo> members);
   static auto fields(auto& self) { return std::tie(self.hash, self.text); }
 
   std::uint64_t hash = 0;  // zero if it is just 0, 1, 2 and so on, however many
@@ -76,6 +79,12 @@ struct RendezvousMessage {
 Error cannot_join(int global_rank, const std::string& host_and_pid, const std::string& group,
                   const std::string& reason);
 
+// Further lines for a message, which show two ranks' lists.
+std::string both_lists(int rank, const MemberList& own, int other_rank, const MemberList& theirs);
+// The error for a message that has another list than the one given by global rank `rank`.
+Error lists_differ(const std::string& group, int rank, const MemberList& own,
+                   const RendezvousMessage& message);
+
 class Rendezvous;
 
 // Hands the connections' events to the rendezvous that they concern.
@@ -91,10 +100,22 @@ class JoinDispatcher final : public Connections::Client {
  private:
   friend class Rendezvous;
 
+  // A meeting that happens only once, and has ended.
+  struct Ended {
+    RendezvousMessage answer;  // a Failed or a Present, whose `to_nonce` is this member's alias
+    std::string name;
+  };
+
+  void answer_for_ended(ProcessId from, const RendezvousMessage& ping);
+  // Fails the join of a process that has listed this one, which has `own` for its list.
+  void turn_away(ProcessId from, const RendezvousMessage& message, const std::string& group,
+                 int rank, const MemberList& own);
+
   Engine& engine_;
   Connections& connections_;
   const Settings& settings_;
   std::map<std::uint64_t, Rendezvous*> joining_;  // by nonce, and by alias
+  std::deque<Ended> ended_;                       // the latest, newest first
 };
 
 // Each member writes the key of its global rank and reads those of the ranks 2^k away on either
@@ -115,6 +136,9 @@ class Rendezvous {
   // Joins with no store, when each member's ProcessInfo is known. The nonces in `known` are
   // aliases, the same in every attempt, at which the members are asked for their real nonces.
   void join(std::span<const MemberInfo> known);
+  // The same, for aliases that are never used again. So a member that comes after a failure, or
+  // with another list, can be told.
+  void join_once(std::span<const MemberInfo> known);
 
   // The watch, which enforces timeouts, uses the remaining functions.
 
@@ -130,6 +154,7 @@ class Rendezvous {
   [[nodiscard]] std::string describe_other_list() const;
   // Empty if the members join through a store.
   [[nodiscard]] std::span<const MemberInfo> known() const { return known_; }
+  [[nodiscard]] bool happens_once() const { return happens_once_; }
   [[nodiscard]] const std::optional<Error>& error() const { return error_; }
   // What the other members are told if this one's wait is interrupted.
   [[nodiscard]] Error interruption() const;
@@ -157,6 +182,8 @@ class Rendezvous {
     bool present = false;
   };
 
+  void meet_at_aliases(std::span<const MemberInfo> known);
+  void remember_end();
   void run(Store* store);
   void check_interrupt();
   void publish(Store& store);
@@ -171,7 +198,6 @@ class Rendezvous {
   void receive(ProcessId from, RendezvousMessage message);
   void receive_other_list(ProcessId from, const RendezvousMessage& message);
   void gather();
-  [[nodiscard]] std::string both_lists(int global_rank, const MemberList& theirs) const;
   void examine(int rank, Edge& edge);
   void warn_if_due();
   void check_time();
@@ -188,6 +214,7 @@ class Rendezvous {
   void (*check_interrupt_)();
   MemberList list_;
   std::span<const MemberInfo> known_;
+  bool happens_once_ = false;
   std::map<int, Edge> edges_;
   std::vector<std::uint64_t> unreached_;           // nonces, as last published
   std::map<int, std::vector<MemberInfo>> rounds_;  // received, by the sender's distance

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/text.hpp"
 #include "connect/cores.hpp"
 #include "connect/process_info.hpp"
 
@@ -62,6 +63,10 @@ struct Roster {
   [[nodiscard]] std::vector<int> global(std::vector<int> ranks) const {
     for (int& member : ranks) member = global(member);
     return ranks;
+  }
+  // "rank 3 (host b, pid 4711)".
+  [[nodiscard]] std::string introduce(int member) const {
+    return concat("rank ", global(member), " (", (*this)[member].process.host_and_pid(), ')');
   }
   // Negative if the process is no member.
   [[nodiscard]] int rank_of(ProcessId process) const {

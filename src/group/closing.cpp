@@ -177,10 +177,33 @@ Instant Membership::close(Instant since) {
 }
 
 Instant Membership::wind_down(Instant since) {
-  const std::atomic<bool> never = false;
   const auto grace = [this] {
     return state_.failure || member_.watch().last_error() ? kGraceAfterError : kClosingGrace;
   };
+  since = await_moving_calls(since, grace);
+  if (state_.is_closed) return since;
+  warn_of_dropped_calls();
+  drop_calls();
+  await_delivery(since + grace() + kDeliveryGrace);
+  leave();
+  return since;
+}
+
+// The process and its links stay, so what has been sent arrives without being waited for.
+void Membership::retire() {
+  await_unseen_calls(member_, kClosingGrace, false);
+  const Engine::Guard guard(member_.engine());
+  await_moving_calls(Clock::now(), [] { return kGraceAfterError; });
+  if (!state_.is_closed) {
+    drop_calls();
+    leave();
+  }
+  member_.cuda.poller.note_raised();  // the program is recovering from any failure
+}
+
+// Waits until no call is left, or none has moved for `grace`. Returns when one last moved.
+Instant Membership::await_moving_calls(Instant since, const std::function<Duration()>& grace) {
+  const std::atomic<bool> never = false;
   std::uint64_t last_moves = 0;
   for (bool first = true; !state_.is_closed && call_to_finish() != nullptr; first = false) {
     std::uint64_t moves = state_.journals[0].finished() + state_.journals[1].finished();
@@ -189,16 +212,15 @@ Instant Membership::wind_down(Instant since) {
     if (Clock::now() - since > grace()) break;
     member_.engine().drive(never, 1ms, false);
   }
-  if (state_.is_closed) return since;
-  warn_of_dropped_calls();
+  return since;
+}
+
+void Membership::drop_calls() {
   if (member_.cuda.poller.first_nccl_tail() != 0) {
     fail_from_nccl_on(Cause::departed, "left before NCCL had finished its calls of group ");
   }
   state_.is_closed = true;
   member_.end_failed_calls();
-  await_delivery(since + grace() + kDeliveryGrace);
-  leave();
-  return since;
 }
 
 // Says farewell, and waits until the other members have received what was sent to them. The process

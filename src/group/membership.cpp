@@ -1,4 +1,4 @@
-// How a member joins its group. closing.cpp has the rest of Membership.
+// How a member joins its group. regrouping.cpp and closing.cpp have the rest of Membership.
 #include "group/membership.hpp"
 
 #include <algorithm>
@@ -103,34 +103,6 @@ Group Membership::join(Store& store, int rank, int size, const GroupOptions& opt
   return Member::group_of(std::move(member));
 }
 
-Group Membership::subgroup(std::span<const int> ranks, const GroupOptions& options) {
-  const Roster& roster = state_.roster;
-  std::uint64_t key = options.names_may_differ ? roster.id() : mix(roster.id(), options.name);
-  std::set<int> seen;
-  GroupOptions chosen = options;
-  for (const int rank : ranks) {
-    if (!roster.has(rank))
-      refuse("subgroup: rank ", rank, " is not in a group of size ", roster.size());
-    if (!seen.insert(rank).second) refuse("subgroup: rank ", rank, " is listed twice");
-    key = mix(key, static_cast<std::uint64_t>(rank));
-    if (options.global_ranks.empty()) chosen.global_ranks.push_back(roster.global(rank));
-  }
-  if (!seen.contains(roster.rank))
-    refuse("subgroup: the caller, rank ", roster.rank, ", is not listed");
-  // Each member derives the others' nonces from those in this group, so no store is needed.
-  std::vector<MemberInfo> known;
-  for (const int rank : ranks) {
-    known.push_back(roster[rank]);
-    known.back().nonce = mix(known.back().nonce, key) | 1;
-  }
-  const auto own = std::ranges::find(ranks, roster.rank) - ranks.begin();
-  std::shared_ptr<Member> member =
-      register_member(static_cast<int>(own), static_cast<int>(ranks.size()), chosen,
-                      member_.process().settings, member_.process_);
-  member->membership.meet([&known](Rendezvous& meeting) { meeting.join(known); });
-  return Member::group_of(std::move(member));
-}
-
 void Membership::meet(const std::function<void(Rendezvous&)>& how) {
   const Cores cores = Cores::of_this_process();
   Process& process = member_.process();
@@ -169,12 +141,18 @@ void Membership::meet(const std::function<void(Rendezvous&)>& how) {
   }
 }
 
+void Membership::lay_out() {
+  const Roster& roster = state_.roster;
+  member_.layout =
+      std::make_unique<Layout>(std::make_shared<Hierarchy>(hosts_of(roster)), roster.rank);
+}
+
 void Membership::complete_join() {
   Process& process = member_.process();
   const Roster& roster = state_.roster;
-  const std::vector<int> hosts = hosts_of(roster);
-  member_.layout = std::make_unique<Layout>(std::make_shared<Hierarchy>(hosts), roster.rank);
-  if (const auto warning = describe_low_limits(roster, hosts);
+  lay_out();
+  if (lineage_ == 0) lineage_ = roster.id();
+  if (const auto warning = describe_low_limits(roster, hosts_of(roster));
       warning && !std::exchange(process.has_warned_of_descriptors, true)) {
     process.settings.log.warn(*warning);
   }

@@ -32,6 +32,7 @@ Process::Services::Services(Process& process, const ProcessInfo& self)
     : router(process.engine, process.arena, self.id),
       connector(process.loop, router, process.settings, process.tls, self),
       dispatcher(process.engine, connector, process.settings),
+      agreements(process.engine, connector, process.settings),
       trimmer(process.loop, process.engine, process.arena),
       watch(process.loop, connector, router, process.settings) {
   watch.on_tick = [this] {

@@ -8,6 +8,7 @@
 #include "base/settings.hpp"
 #include "connect/connector.hpp"
 #include "connect/rendezvous.hpp"
+#include "connect/survivors.hpp"
 #include "links/trimmer.hpp"
 #include "record/recorder.hpp"
 #include "runtime/thread.hpp"
@@ -15,7 +16,7 @@
 
 namespace sennit {
 
-// A Process lives for as long as any of its groups, or their Works, do.
+// A Process lives for as long as any of its groups, their Works or its handles do.
 class Process {
  public:
   explicit Process(Settings chosen);
@@ -33,6 +34,7 @@ class Process {
 
   Connector& connector() { return services_->connector; }
   JoinDispatcher& dispatcher() { return services_->dispatcher; }
+  AgreementDispatcher& agreements() { return services_->agreements; }
   std::optional<record::Recorder>& recorder() { return services_->recorder; }
   Watch& watch() { return services_->watch; }
 
@@ -53,6 +55,7 @@ class Process {
     Router router;
     Connector connector;
     JoinDispatcher dispatcher;
+    AgreementDispatcher agreements;
     Trimmer trimmer;
     Watch watch;
     std::optional<StatusServer> status;

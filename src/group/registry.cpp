@@ -21,6 +21,7 @@ constexpr Duration kIdleGrace = 5s;
 
 struct Registry {
   struct Entry {
+    std::weak_ptr<const void> user;  // the member, or whatever else the process was made for
     std::weak_ptr<Member> member;
     std::weak_ptr<Process> process;
     std::string name;
@@ -44,6 +45,7 @@ struct Registry {
 
   std::mutex mutex;
   std::vector<Entry> entries;
+  std::string logged_group;  // the group whose rank is on log lines
 };
 
 std::vector<std::shared_ptr<Member>> all_members() {
@@ -94,9 +96,12 @@ std::shared_ptr<Member> register_member(int rank, int size, const GroupOptions& 
   [[maybe_unused]] static const int registered = std::atexit(detail::close_all_groups);
   auto& registry = per_process<Registry>();
   const std::scoped_lock lock(registry.mutex);
-  std::erase_if(registry.entries, [](const auto& entry) { return entry.member.expired(); });
+  std::erase_if(registry.entries, [](const auto& entry) { return entry.user.expired(); });
   const int own = options.global_ranks.empty() ? rank : options.global_ranks[std::size_t(rank)];
-  if (registry.entries.empty()) set_log_rank(own);
+  const auto is_no_member = [](const auto& entry) { return entry.member.expired(); };
+  if (std::ranges::all_of(registry.entries, is_no_member)) registry.logged_group = options.name;
+  // A group that shrinks or is reconfigured keeps its name, and may number its members afresh.
+  if (registry.logged_group == options.name) set_log_rank(own);
   try {
     if (!process) process = registry.find_process(rank, options.name, settings);
   } catch (const std::exception& error) {
@@ -104,8 +109,19 @@ std::shared_ptr<Member> register_member(int rank, int size, const GroupOptions& 
     throw cannot_join(own, concat("pid ", getpid()), options.name, message_of(error));
   }
   std::shared_ptr<Member> member = Member::create(process, rank, size, options);
-  registry.entries.push_back({member, process, options.name, rank});
+  registry.entries.push_back({member, member, process, options.name, rank});
   return member;
+}
+
+std::shared_ptr<Process> register_process(const std::shared_ptr<const void>& user,
+                                          const std::string& name, int rank,
+                                          const Settings& settings) {
+  auto& registry = per_process<Registry>();
+  const std::scoped_lock lock(registry.mutex);
+  std::erase_if(registry.entries, [](const auto& entry) { return entry.user.expired(); });
+  std::shared_ptr<Process> process = registry.find_process(rank, name, settings);
+  registry.entries.push_back({user, {}, process, name, rank});
+  return process;
 }
 
 void detail::close_all_groups() noexcept try {

@@ -20,4 +20,10 @@ std::shared_ptr<Member> register_member(int rank, int size, const GroupOptions& 
                                         const Settings& settings,
                                         std::shared_ptr<Process> process = {});
 
+// Returns the Process that such a member would get, and offers it to later members for as long as
+// `user` lives.
+std::shared_ptr<Process> register_process(const std::shared_ptr<const void>& user,
+                                          const std::string& name, int rank,
+                                          const Settings& settings);
+
 }  // namespace sennit

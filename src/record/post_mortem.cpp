@@ -186,8 +186,10 @@ class Examination {
                         "\nIt closed the group or exited. Look for an exception or an early return "
                         "there.")));
     }
+    // A rank may name a death in the moment before it is killed itself.
+    const bool was_outlived = failure_ != nullptr && killed_.size() < job_.recordings.size();
     if (death_.rank >= 0 &&
-        (failure_ != nullptr || end_ >= death_.time + kSurvivalSeconds || killed_.size() < 2)) {
+        (was_outlived || end_ >= death_.time + kSurvivalSeconds || killed_.size() < 2)) {
       return explain_death(death_);
     }
     if (is_running_) return describe_running();

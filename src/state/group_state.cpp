@@ -5,10 +5,7 @@
 namespace sennit {
 
 Failure GroupState::blame_self(Cause cause, const std::string& what) const {
-  const int own = roster.global(roster.rank);
-  return {cause,
-          concat("rank ", own, " (", roster[roster.rank].process.host_and_pid(), ") ", what),
-          {own}};
+  return {cause, concat(roster.introduce(roster.rank), ' ', what), {roster.global(roster.rank)}};
 }
 
 Failure GroupState::own_failure(const std::string& reason, Cause cause) const {

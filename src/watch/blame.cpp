@@ -188,7 +188,7 @@ class Trace {
 
   [[nodiscard]] std::string introduce(const Wait::Target& who) const {
     if (const int rank = evidence_.roster.rank_of(who.process); rank >= 0) {
-      return evidence_.introduce(rank);
+      return evidence_.roster.introduce(rank);
     }
     const auto report = evidence_.reports.find(who.process);
     if (report == evidence_.reports.end()) return concat("rank ", who.global_rank);

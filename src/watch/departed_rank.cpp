@@ -83,7 +83,7 @@ std::optional<Failure> departure_failure(const Evidence& evidence, const std::st
     return std::pair(order, gone);
   });
   const Departure& departure = *evidence.departure(rank);
-  const std::string who = evidence.introduce(rank);
+  const std::string who = evidence.roster.introduce(rank);
   const Failure* last_error = last_error_of(&departure);
   const bool is_unexplained = !departure.farewell && !evidence.has_witness(rank);
   for (int other = 0; is_unexplained && other < evidence.roster.size(); ++other) {

@@ -37,9 +37,9 @@ std::optional<int> source_that_left(const WatchedGroup& group, const PendingCall
 Failure unanswered(const WatchedGroup& group, const PendingCall& call, int source) {
   const Roster& roster = group.roster;
   return {Cause::departed,
-          concat("rank ", roster.global(source), " (", roster[source].process.host_and_pid(),
-                 ") left before doing its part of ", describe(call.record, call.lane, roster.name),
-                 '\n', last_call_of(group.farewells.at(source).progress, call.lane)),
+          concat(roster.introduce(source), " left before doing its part of ",
+                 describe(call.record, call.lane, roster.name), '\n',
+                 last_call_of(group.farewells.at(source).progress, call.lane)),
           {roster.global(source)}};
 }
 

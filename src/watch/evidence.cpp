@@ -78,10 +78,6 @@ bool Evidence::has_witness(int rank) const {
                              [this](int neighbour) { return view(neighbour) != nullptr; });
 }
 
-std::string Evidence::introduce(int rank) const {
-  return concat("rank ", roster.global(rank), " (", roster[rank].process.host_and_pid(), ')');
-}
-
 std::string call_of(const std::string& group, Lane lane, std::uint64_t number) {
   return concat(lane == Lane::cuda ? "CUDA call #" : "call #", number, " of group ",
                 in_quotes(group));

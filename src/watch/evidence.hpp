@@ -33,9 +33,6 @@ class Evidence {
   // Returns true if a neighbour of `rank`, which would know if it had gone, has answered.
   [[nodiscard]] bool has_witness(int rank) const;
 
-  // Formats a member as "rank 2 (host b, pid 4711)".
-  [[nodiscard]] std::string introduce(int rank) const;
-
   const Roster& roster;
   const Reports& reports;
 

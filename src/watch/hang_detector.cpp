@@ -182,7 +182,7 @@ void HangDetector::examine_joining(WatchedGroup& group, WatchedGroup::Joining& j
     joining.parent = 0;
     // The newest group that fits is the parent, since survivors may have new global ranks.
     for (const auto& [group_handle, other] : watch_.groups()) {
-      if (!other.state.is_joined) continue;
+      if (!other.state.is_joined || joining.meeting->happens_once()) continue;
       auto members = members_within(other.roster, group.roster, joining.meeting->known());
       if (members.empty()) continue;
       joining.parent = group_handle;
@@ -238,10 +238,13 @@ std::optional<HangDetector::Reason> HangDetector::urgent_reason(const WatchedGro
                                                                 const PendingCall::Notes& notes,
                                                                 Instant now) {
   const std::size_t signs = count_signs(group, notes);
-  if (signs == 0 || now - notes.since < kSettleTime) return std::nullopt;
-  if (const std::vector<int> drained = drained_ranks(group, call); !drained.empty()) {
-    return Reason{Reason::drained, true, drained.front()};
-  }
+  if (signs == 0) return std::nullopt;
+  const std::vector<int> drained = drained_ranks(group, call);
+  // A rank that has died sends no farewell, so there is nothing to wait for.
+  const auto has_died = [&](int rank) { return group.has_died(rank); };
+  if (now - notes.since < kSettleTime && std::ranges::none_of(drained, has_died))
+    return std::nullopt;
+  if (!drained.empty()) return Reason{Reason::drained, true, drained.front()};
   return call.record.number != 0 || notes.refuser >= 0 ? sign_reason(notes, signs, now)
                                                        : std::nullopt;
 }
@@ -254,9 +257,8 @@ void HangDetector::add_concerns(const WatchedGroup& group, Urgency urgency,
       concerns.push_back(std::move(*concern));
   } else if (!group.suspicion) {
     for_each_call(group, [&](const PendingCall& call) {
-      if (!call.notes || call.notes->moves != call.transfers.moves ||
-          now - call.notes->since < kFirstProbe)
-        return true;
+      if (!call.notes || call.notes->moves != call.transfers.moves) return true;
+      if (urgency == Urgency::routine && now - call.notes->since < kFirstProbe) return true;
       const std::optional<Reason> reason = urgency == Urgency::urgent
                                                ? urgent_reason(group, call, *call.notes, now)
                                                : routine_reason(call, *call.notes, now);

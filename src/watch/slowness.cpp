@@ -66,7 +66,7 @@ Slowness find_straggler(const Evidence& evidence, const std::vector<Paced>& rank
       median_of(others, [](const Pace& pace) { return pace.step_microseconds / 100; }) / 10.0;
   return {evidence.roster.global(slowest->rank),
           {},
-          concat(evidence.introduce(slowest->rank), " is a straggler: the others wait ",
+          concat(evidence.roster.introduce(slowest->rank), " is a straggler: the others wait ",
                  milliseconds_text(step * cost / 100), " for it in each step of ",
                  milliseconds_text(step), ", which is ", cost, "% of the job's time",
                  also_late.empty() ? "" : concat(". Also late: ", rank_list(also_late)))};
@@ -113,8 +113,8 @@ Slowness find_slow_link(const Evidence& evidence, const std::vector<Paced>& rank
   const auto [one, other] = std::minmax(slowest.ends[0], slowest.ends[1]);
   return {{},
           {roster.global(one), roster.global(other)},
-          concat("no rank is late, but the link between ", evidence.introduce(one), " and ",
-                 evidence.introduce(other), " slows the job: its data takes ", slowest.share,
+          concat("no rank is late, but the link between ", evidence.roster.introduce(one), " and ",
+                 evidence.roster.introduce(other), " slows the job: its data takes ", slowest.share,
                  "% of the time")};
 }
 

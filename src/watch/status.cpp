@@ -184,8 +184,8 @@ Health health_of(const Watch::Groups& groups, const Evidence& world) {
     if (down == links.end() || !world.has_answered(down->peer)) continue;
     const std::array ends{world.roster.rank_of(process), world.roster.rank_of(down->peer)};
     if (std::ranges::min(ends) < 0) continue;
-    return {false, concat("no path works between ", world.introduce(ends[0]), " and ",
-                          world.introduce(ends[1]))};
+    return {false, concat("no path works between ", world.roster.introduce(ends[0]), " and ",
+                          world.roster.introduce(ends[1]))};
   }
   // Last, look for silent ranks, and for slow waits in groups that this process is not in.
   for (int rank = 0; rank < world.roster.size(); ++rank) {
@@ -195,7 +195,7 @@ Health health_of(const Watch::Groups& groups, const Evidence& world) {
       if (departure != nullptr && departure->farewell) continue;
       if (!is_in_sight(world, rank)) continue;
       return {false,
-              concat(world.introduce(rank), " is ",
+              concat(world.roster.introduce(rank), " is ",
                      name(world.why_silent(world.roster[rank].process.id))),
               {world.roster.global(rank)}};
     }

@@ -14,6 +14,11 @@ namespace {
 // uses no processor time.
 constexpr int kTicksBeforeSleep = 20;
 
+// For this long after a member has died, and until its groups have failed, the watch ticks this
+// often. The sooner a call fails, the sooner the survivors can go on.
+constexpr Duration kHurryTime = 1s;
+constexpr Duration kHurriedTickPeriod = 2ms;
+
 // A tick holds the lock for longer with each pending call. The pause before the next tick grows by
 // this much for each, which bounds the watch's share of the lock.
 constexpr Duration kRestPerCall = 1us;
@@ -171,9 +176,13 @@ void Watch::tick() {
   urgent_query_.consider();
   routine_query_.consider();
   on_tick();
-  quiet_ticks_ = std::exchange(active_, false) ? 0 : quiet_ticks_ + 1;
+  const bool hurries = std::ranges::any_of(groups_, [now = Clock::now()](const auto& entry) {
+    return now < entry.second.hurry_until && !entry.second.state.failure;
+  });
+  quiet_ticks_ = std::exchange(active_, false) || hurries ? 0 : quiet_ticks_ + 1;
   if (quiet_ticks_ < kTicksBeforeSleep) {
-    tick_timer_.fire_within(kTickPeriod + router_.engine().pending_calls() * kRestPerCall);
+    tick_timer_.fire_within((hurries ? kHurriedTickPeriod : kTickPeriod) +
+                            router_.engine().pending_calls() * kRestPerCall);
   }
 }
 
@@ -355,6 +364,8 @@ void Watch::on_lost(ProcessId peer) {
     // Either end may have ended the control connection for a reason of its own. So the peer is
     // dialled afresh, and a call gives up on it only if that fails too.
     connections_.dial(roster[rank].process, Purpose::watch);
+    group.hurry_until = Clock::now() + kHurryTime;
+    tick_timer_.fire_within(kHurriedTickPeriod);
   }
   keep_ticking();
   urgent_query_.on_lost(peer);

@@ -45,6 +45,9 @@ struct WatchedGroup {
   [[nodiscard]] bool has_gone(int rank) const {
     return farewells.contains(rank) || lost.contains(roster[rank].process.id);
   }
+  [[nodiscard]] bool has_died(int rank) const {
+    return has_gone(rank) && !farewells.contains(rank);
+  }
   // Returns true if `rank` has gone, and all that it sent has arrived.
   [[nodiscard]] bool is_drained(int rank) const;
   // Reports the last `history` calls of each sequence, or more that lead up to a disputed one.
@@ -65,6 +68,7 @@ struct WatchedGroup {
   CallNumbers seen{};                       // calls started, at the last tick
   CallNumbers announced{};                  // the latest calls that neighbours were told of
   std::uint64_t errors_before_failure = 0;  // how many this process had raised by then
+  Instant hurry_until{};                    // set when a member seems to have died
   bool said_farewell = false;
 };
 

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from types import ModuleType
 from typing import SupportsIndex, cast
@@ -36,6 +36,7 @@ class Request:
     passes_for: str = ""  # the torch class, if any, for which isinstance() is true
     is_lazy: bool = False
     replaces_nccl: bool = False
+    awaits_reconfigure: bool = False  # the group has no members until it is reconfigured
 
 
 def install() -> None:
@@ -95,7 +96,9 @@ def join(
     global_ranks: Sequence[int],
     timeout: timedelta,
     request: Request,
+    parent: Backend | None = None,
 ) -> Backend:
+    """Joins a group through `store`, or if there is a `parent`, as its members `global_ranks`."""
     from sennit.torch import _compound_calls, _futures, _graphs
 
     timeout = _checked(store, rank, size, timeout)
@@ -118,6 +121,7 @@ def join(
         name=name,
         global_ranks=global_ranks,
         timeout=timeout,
+        parent=parent,
         **vars(request) | {"is_lazy": request.is_lazy or gloo_is_lazy},
     )
     return backend
@@ -147,11 +151,23 @@ def _create(group: _DistributedBackendOptions, options: object) -> Backend:
         options = Request(
             is_high_priority_stream=getattr(options, "is_high_priority_stream", False)
         )
+    options = replace(options, awaits_reconfigure=getattr(group, "enable_reconfigure", False))
     ranks = group.global_ranks_in_group
-    name = group.group_id if ranks else "default_pg"
+    name, parent = (group.group_id, _changed_world()) if ranks else ("default_pg", None)
     return join(
-        group.store, group.group_rank, group.group_size, name, ranks, group.timeout, options
+        group.store, group.group_rank, group.group_size, name, ranks, group.timeout, options, parent
     )
+
+
+def _changed_world() -> Backend | None:
+    """Returns the default group's backend, if that has been shrunk or reconfigured.
+
+    Its store may then have died, and a newcomer has another store and other names for its groups.
+    """
+    for backend in _backends_of(dist.group.WORLD) if dist.group.WORLD else ():
+        if getattr(backend, "_changes", 0) or getattr(backend, "_ranks_before_shrinking", ()):
+            return backend
+    return None
 
 
 def _load_adapter(store: Store) -> ModuleType:

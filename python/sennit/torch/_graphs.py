@@ -18,13 +18,13 @@ def install() -> None:
 
     @functools.wraps(capture_end)
     def note_groups(graph: Any, *args: object, **kwargs: object) -> object:
-        graph._sennit_backends = adapter.take_capturing()
+        graph._sennit_backends = [(one, one._changes) for one in adapter.take_capturing()]
         return capture_end(graph, *args, **kwargs)
 
     @functools.wraps(replay)
     def check_and_replay(graph: object, *args: object, **kwargs: object) -> object:
-        for backend in getattr(graph, "_sennit_backends", ()):
-            backend._check_replay()
+        for backend, changes in getattr(graph, "_sennit_backends", ()):
+            backend._check_replay(changes)
         return replay(graph, *args, **kwargs)
 
     graph_class.capture_end, graph_class.replay = note_groups, check_and_replay

@@ -15,7 +15,7 @@ from torch.distributed import ProcessGroup
 from torch.distributed import distributed_c10d as c10d
 
 from sennit.torch import _graphs
-from sennit.torch._backend import attach, is_ours, serves
+from sennit.torch._backend import is_ours, serves
 
 # Each wrapper gets torch's function and the call's arguments, by name and with their defaults.
 Arguments = dict[str, Any]
@@ -23,7 +23,6 @@ Original = Callable[..., Any]
 
 
 def install() -> None:
-    wrap("_create_shrunk_process_group", _shrunk_group)
     wrap("destroy_process_group", _graphs.destroy)
     wrap("_get_split_source", _split_source)
     wrap("_get_pg_default_device", _default_device)
@@ -49,14 +48,6 @@ def wrap(name: str, wrapper: Callable[[Original, Arguments], object]) -> None:
     for module in (c10d, dist):
         if getattr(module, name, None) is original:
             setattr(module, name, wrapped)
-
-
-def _shrunk_group(original: Original, arguments: Arguments) -> object:
-    """torch marks a shrunk group as Gloo's or NCCL's, and DDP would cast it to their class."""
-    group, backend = original(**arguments), arguments["new_backend"]
-    if serves(backend):
-        attach(group, backend)
-    return group
 
 
 def _split_source(original: Original, arguments: Arguments) -> object:

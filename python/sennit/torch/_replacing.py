@@ -119,6 +119,7 @@ def _construct(
     options: Any = None,
     *,
     timeout: Any = None,
+    enable_reconfigure: bool = False,
     **_tuning: object,
 ) -> object:
     """Joins a group with the arguments of torch's constructors: options or a timeout."""
@@ -133,6 +134,7 @@ def _construct(
         passes_for=_CLASSES[label],
         is_lazy=label == "nccl",
         replaces_nccl=label == "nccl",
+        awaits_reconfigure=enable_reconfigure or getattr(options, "enable_reconfigure", False),
     )
     ranks = getattr(options, "global_ranks_in_group", ())
     name = getattr(options, "group_name", "") or _CLASSES[label]
