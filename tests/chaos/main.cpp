@@ -1,5 +1,6 @@
-// chaos [network] FIRST [LAST [AT_ONCE]]: plays each seed of a range, with one fault that must be
-// named, or with the network's faults. A single seed is shown in full.
+// chaos [network | elastic] FIRST [LAST [AT_ONCE]]: plays each seed of a range: with one fault that
+// must be named, with the network's faults, or with ranks that die and join. A single seed is shown
+// in full.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <map>
 #include <thread>
 
+#include "chaos/elastic.hpp"
 #include "chaos/play.hpp"
 #include "support/network.hpp"
 #include "support/skips.hpp"
@@ -47,6 +49,50 @@ void wait_for_a_lull() {
   }
 }
 
+// A seed whose process crashes leaves a result of zeros.
+template <class Play, class Outcome = std::invoke_result_t<Play, std::uint64_t>>
+std::span<Outcome> each_in_a_process(std::uint64_t first, std::uint64_t last, std::uint64_t at_once,
+                                     const Play& play_one) {
+  const std::span results(share<Outcome>(last - first + 1), last - first + 1);
+  std::uint64_t running = 0;
+  for (std::uint64_t seed = first; seed <= last; ++seed) {
+    for (; running >= at_once; --running) wait(nullptr);
+    const pid_t pid = fork();
+    if (pid < 0) throw std::runtime_error("cannot fork");
+    if (pid == 0) {
+      results[seed - first] = play_one(seed);
+      _exit(0);
+    }
+    ++running;
+    wait_for_a_lull();
+  }
+  for (; running > 0; --running) wait(nullptr);
+  return results;
+}
+
+int conclude(const std::string& failed) {
+  std::cout << (failed.empty() ? "All seeds passed." : "Failed seeds:" + failed) << '\n';
+  return failed.empty() ? 0 : 1;
+}
+
+int play_elastic_seeds(std::uint64_t first, std::uint64_t last, std::uint64_t at_once) {
+  const std::span results = each_in_a_process(
+      first, last, at_once, [&](std::uint64_t seed) { return play_elastic(seed, first == last); });
+  ElasticTally sum;
+  std::string failed;
+  for (std::uint64_t seed = first; seed <= last; ++seed) {
+    const ElasticTally& tally = results[seed - first];
+    if (!tally.passed) failed += concat(' ', seed);
+    sum.steps += tally.steps;
+    sum.kills += tally.kills;
+    sum.kills_in_changes += tally.kills_in_changes;
+    sum.newcomers += tally.newcomers;
+  }
+  std::cout << concat(sum.steps, " checked steps met ", sum.kills, " kills, ", sum.kills_in_changes,
+                      " of them during a change, and ", sum.newcomers, " newcomers.\n");
+  return conclude(failed);
+}
+
 int play_seeds(decltype(Plan::draw)& draw, std::uint64_t first, std::uint64_t last,
                std::uint64_t at_once) {
   const bool can_cut = Network::has_firewall();
@@ -55,20 +101,9 @@ int play_seeds(decltype(Plan::draw)& draw, std::uint64_t first, std::uint64_t la
               << std::flush;
     record_skip("chaos/cut", "it takes root's rights, iproute2 and nftables");
   }
-  const std::span results(share<Result>(last - first + 1), last - first + 1);
-  std::uint64_t running = 0;
-  for (std::uint64_t seed = first; seed <= last; ++seed) {
-    for (; running >= at_once; --running) wait(nullptr);
-    const pid_t pid = fork();
-    if (pid < 0) throw std::runtime_error("cannot fork");
-    if (pid == 0) {
-      results[seed - first] = play_seed(seed, draw(seed, can_cut), first == last);
-      _exit(0);
-    }
-    ++running;
-    wait_for_a_lull();
-  }
-  for (; running > 0; --running) wait(nullptr);
+  const std::span results = each_in_a_process(first, last, at_once, [&](std::uint64_t seed) {
+    return play_seed(seed, draw(seed, can_cut), first == last);
+  });
 
   std::map<std::string, std::vector<Duration>> delays;
   std::string failed;
@@ -98,8 +133,7 @@ int play_seeds(decltype(Plan::draw)& draw, std::uint64_t first, std::uint64_t la
               << seconds_text(times[times.size() / 2]) << ", longest " << seconds_text(times.back())
               << '\n';
   }
-  std::cout << (failed.empty() ? "All seeds passed." : "Failed seeds:" + failed) << '\n';
-  return failed.empty() ? 0 : 1;
+  return conclude(failed);
 }
 
 }  // namespace
@@ -107,8 +141,8 @@ int play_seeds(decltype(Plan::draw)& draw, std::uint64_t first, std::uint64_t la
 
 int main(int count, char** words) try {
   using sennit::test::Plan;
-  const bool is_network = count > 1 && std::string_view(words[1]) == "network";
-  if (is_network) {
+  const std::string_view mode = count > 1 ? words[1] : "";
+  if (mode == "network" || mode == "elastic") {
     ++words;
     --count;
   }
@@ -119,11 +153,14 @@ int main(int count, char** words) try {
   }
   if (count < 2 || count > 4 || (count > 2 && numbers[1] < numbers[0]) ||
       (count == 4 && numbers[2] == 0)) {
-    std::cerr << "usage: chaos [network] FIRST_SEED [LAST_SEED [HOW_MANY_AT_ONCE]]\n";
+    std::cerr << "usage: chaos [network | elastic] FIRST_SEED [LAST_SEED [HOW_MANY_AT_ONCE]]\n";
     return 2;
   }
-  return sennit::test::play_seeds(is_network ? Plan::draw_for_network : Plan::draw, numbers[0],
-                                  numbers[count > 2 ? 1 : 0], count > 3 ? numbers[2] : 24);
+  const std::uint64_t last = numbers[count > 2 ? 1 : 0];
+  const std::uint64_t at_once = count > 3 ? numbers[2] : 24;
+  if (mode == "elastic") return sennit::test::play_elastic_seeds(numbers[0], last, at_once);
+  return sennit::test::play_seeds(mode == "network" ? Plan::draw_for_network : Plan::draw,
+                                  numbers[0], last, at_once);
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -18,6 +18,8 @@ void take_terms(std::string_view bytes);
 void take_frames(std::string_view bytes);
 void take_notice(std::string_view bytes);
 void take_rendezvous_message(std::string_view bytes);
+void take_survivor_message(std::string_view bytes);
+void take_handle(std::string_view bytes);
 void take_control_stream(std::string_view bytes);
 void take_records(std::string_view bytes);
 

@@ -2,8 +2,9 @@
 #include <fstream>
 
 #include "base/codec.hpp"
+#include "connect/handle.hpp"
 #include "connect/hello.hpp"
-#include "connect/rendezvous.hpp"
+#include "connect/survivors.hpp"
 #include "fuzz/fuzz.hpp"
 #include "net/message_stream.hpp"
 #include "watch/blame.hpp"
@@ -17,8 +18,9 @@ namespace {
 
 // An input's first byte chooses among these.
 constexpr std::array kParsers{
-    take_handshake,      take_frames, take_notice, take_rendezvous_message,
-    take_control_stream, take_terms,  take_records};
+    take_handshake,      take_frames, take_notice,  take_rendezvous_message,
+    take_control_stream, take_terms,  take_records, take_survivor_message,
+    take_handle};
 
 template <class Message>
 std::optional<Message> decode_and_check(std::string_view bytes) {
@@ -82,6 +84,9 @@ void write_samples(const std::string& folder) {
       {2, encode(Notice(notice::Farewell{1, 1, 1, view.progress}))},
       {2, encode(Notice(notice::DialBack{1, 1, member.process}))},
       {3, encode(RendezvousMessage{1, 2, 1, RendezvousMessage::Members{{member, member}}})},
+      {7, encode(SurvivorMessage{
+              .id = 1, .excluded = {0, 2}, .failure = {{.message = "why", .ranks = {1}}}})},
+      {8, Handle{member.process, 1}.text()},
       {4, "\1" + MessageReader::frame("one") + MessageReader::frame("and another")}};
   int number = 0;
   for (const auto& [parser, bytes] : samples) {
@@ -104,6 +109,13 @@ void take_notice(std::string_view bytes) try {
 }
 
 void take_rendezvous_message(std::string_view bytes) { decode_and_check<RendezvousMessage>(bytes); }
+
+void take_survivor_message(std::string_view bytes) { decode_and_check<SurvivorMessage>(bytes); }
+
+void take_handle(std::string_view bytes) {
+  const std::optional<Handle> handle = Handle::parse(bytes);
+  check(!handle || handle->text() == bytes);
+}
 
 void take_control_stream(std::string_view bytes) try {
   MessageReader reader;
