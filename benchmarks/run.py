@@ -27,6 +27,7 @@ BENCHMARKS = {
     "latency": "a short all_reduce, beside torch's backend that does nothing",
     "ddp": "training steps of a small transformer, against Gloo",
     "decode": "tensor-parallel decoding of distilgpt2, which it downloads, against Gloo",
+    "recovery": "the time from a kill to the survivors' next all_reduce, against Gloo",
 }
 
 
@@ -55,6 +56,8 @@ def parse_arguments() -> argparse.Namespace:
             )
             command.add_argument("--rounds", type=positive, default=3, help="(default: 3)")
             command.add_argument("--plot", type=Path, metavar="PNG", help="also draw the speed-ups")
+        if name == "recovery":
+            command.add_argument("--rounds", type=positive, default=9, help="(default: 9)")
         if name == "mpi":
             command.add_argument("--still", action="store_true", help="leave the buffers alone")
     options = parser.parse_args()
@@ -99,6 +102,9 @@ def main() -> None:
     elif options.benchmark == "decode":
         example = HERE.parent / "examples/tensor_parallel_decode.py"
         subprocess.run([*torchrun, str(example)], check=True)
+    elif options.benchmark == "recovery":
+        words = [str(HERE / "recovery.py"), str(options.ranks), str(options.rounds)]
+        subprocess.run([OFFLINE, sys.executable, *words], check=True)
     else:
         subprocess.run([OFFLINE, *through_torch], check=True)
 

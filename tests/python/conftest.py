@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("ranks", "support_table", "training")
+pytest.register_assert_rewrite("faults", "ranks", "support_table", "training")
 
 
 def pytest_configure(config):

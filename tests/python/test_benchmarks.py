@@ -30,6 +30,7 @@ def test_a_cell_is_the_median_round_against_its_best_rival():
         ("habits", "with a receive pending"),
         ("latency", "99th percentile"),
         ("ddp", "steps/s"),
+        ("recovery --ranks 3 --rounds 1", "Sennit | shrink_group"),
     ],
 )
 def test_a_benchmark_runs(words, expected, tmp_path):

@@ -2,10 +2,8 @@
 
 import inspect
 import os
-import pickle
 import signal
 import threading
-from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
@@ -16,40 +14,15 @@ import torch.distributed._functional_collectives as functional
 from torch._C._distributed_c10d import ErrorType
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.distributed_c10d import (
-    SHRINK_ABORT,
-    SHRINK_DEFAULT,
     _set_pg_timeout,
-    shrink_group,
 )
 from torch.nn.parallel import DistributedDataParallel
 
-import sennit
+from faults import after_all_have_joined, fails
 from ranks import check_all_reduce, event, numbered, run
-from training import assert_same_weights, batch, loss, model, train
+from training import batch, loss, model
 
 SHORT = timedelta(seconds=1)
-
-
-@contextmanager
-def fails(cause, ranks, match=None):
-    with pytest.raises(dist.DistBackendError, match=match) as caught:
-        yield
-    for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
-        assert isinstance(error, sennit.Error)
-        assert (error.cause, error.ranks) == (cause, ranks), str(error)
-
-
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
-def after_all_have_joined(victim):
-    """Kills `victim` once the others need nothing more from it."""
-    if dist.get_rank() != victim:
-        return dist.send(torch.ones(1), victim)
-    for _ in range(dist.get_world_size() - 1):
-        dist.recv(torch.ones(1))
-    die()
 
 
 WAYS_TO_WAIT = {
@@ -218,34 +191,3 @@ def test_monitored_barrier_names_the_absent():
         check_all_reduce()
 
     run(4, body)
-
-
-@pytest.mark.parametrize("flags", [SHRINK_DEFAULT, SHRINK_ABORT])
-def test_survivors_shrink_the_world_and_train_on(flags):
-    noticed = {0: event(), 2: event()}
-
-    def body(rank):
-        after_all_have_joined(victim=1)
-        with fails("dead", [1]):
-            dist.barrier()
-        noticed[rank].set()
-        noticed[2 - rank].wait()
-
-        shrink_group([1], shrink_flags=flags)
-        assert (dist.get_rank(), dist.get_world_size()) == (rank // 2, 2)
-        network = train(DistributedDataParallel(model()), [rank])
-        assert_same_weights(network, train(model(), [0, 2]))
-        check_all_reduce(dist.new_group())
-        dist.destroy_process_group()
-
-    run(3, body, dying=[1])
-
-
-def test_survivors_make_a_new_group():
-    def body(rank):
-        after_all_have_joined(victim=2)
-        with fails("dead", [2]):
-            dist.barrier()
-        check_all_reduce(dist.new_group([0, 1], use_local_synchronization=True))
-
-    run(3, body, dying=[2])

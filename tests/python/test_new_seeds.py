@@ -16,7 +16,9 @@ def test_random_calls(seed):
     run(built("collectives/test_collectives"), *options, f"--gtest_random_seed={seed}")
 
 
-@pytest.mark.parametrize("mode", [[], ["network"], ["elastic"]], ids=["one fault", "network", "elastic"])
+@pytest.mark.parametrize(
+    "mode", [[], ["network"], ["elastic"]], ids=["one fault", "network", "elastic"]
+)
 def test_chaos(seed, mode):
     first = seed * CHAOS_PROGRAMS
     run(built("chaos/chaos"), *mode, first, first + CHAOS_PROGRAMS - 1, 12)

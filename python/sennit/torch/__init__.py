@@ -23,7 +23,14 @@ def register() -> None:
     import torch.distributed as dist
 
     if dist.is_available() and "sennit" not in dist.Backend.backend_list:
-        from sennit.torch import _backend, _batches, _elastic, _flight_recorder, _patches, _replacing
+        from sennit.torch import (
+            _backend,
+            _batches,
+            _elastic,
+            _flight_recorder,
+            _patches,
+            _replacing,
+        )
 
         for part in (_backend, _patches, _elastic, _replacing, _batches, _flight_recorder):
             part.install()

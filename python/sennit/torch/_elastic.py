@@ -23,7 +23,7 @@ def install() -> None:
 def _finalize_shrunk_group(original: Original, arguments: Arguments) -> object:
     """The survivors may have left out more ranks than this one did.
 
-    torch also takes the excluded ranks for global ones here, though it was given them as the group's.
+    torch also takes the excluded ranks for global ones here, though they are the group's own.
     """
     if kept := getattr(arguments["new_backend"], "_ranks_before_shrinking", None):
         ranks = c10d.get_process_group_ranks(arguments["group_info"]["process_group"])
