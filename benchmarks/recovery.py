@@ -140,10 +140,8 @@ def main() -> None:
         for contender, times in samples.items():
             times.append(milliseconds(contender, size, victim))
     print(f"Milliseconds from a kill to the next all_reduce: {size} ranks, {rounds} rounds.\n")
-    print(
-        "| Survivors are | Backend | Change | Median | Least | Most |")
-    print("|---|---|---|---:|---:|---:|"
-    )
+    print("| Survivors are | Backend | Change | Median | Least | Most |")
+    print("|---|---|---|---:|---:|---:|")
     for contender, times in samples.items():
         figures = (statistics.median(times), min(times), max(times))
         print(f"| {contender} |", *(f"{figure:.1f} |" for figure in figures))

@@ -51,7 +51,7 @@ def test_a_command_keeps_its_arguments_and_status_and_gets_the_gpus_it_asks_for(
 
 @pytest.mark.gpus
 @pytest.mark.parametrize(
-    "part", ["calls", "streams", "stream_order", "clients", "nccl_programs", "reported"]
+    "part", ["calls", "streams", "stream_order", "clients", "nccl_programs", "reported", "elastic"]
 )
 def test_checks(part):
     assert pretending("python", CHECKS, part).endswith(" 0 failed, 0 skipped\n")

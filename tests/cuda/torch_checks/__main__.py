@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 
 import calls  # noqa: F401  (each of these adds its checks)
 import clients  # noqa: F401
+import elastic  # noqa: F401
 import nccl_programs  # noqa: F401
 import reported  # noqa: F401
 import stream_order  # noqa: F401
