@@ -77,7 +77,7 @@ def work(folder: Path, name: str, first_epoch: int, fatal_step: int | None) -> N
             train(progress, fatal_step)
             break
         except sennit.Error as error:
-            if error.cause != "dead":
+            if error.cause not in ("dead", "departed"):
                 raise
             print(f"  {name} lost rank {error.ranks[0]} in step {progress.step}\n", end="")
     if dist.get_rank() == 0:

@@ -28,6 +28,8 @@
 
 namespace sennit::adapter {
 
+class Checks;
+
 using TensorVector = std::vector<Tensor>;
 using TensorVectors = std::vector<TensorVector>;
 
@@ -104,6 +106,10 @@ class Backend final : public c10d::Backend {
 #endif
   // How often reconfigure() has left a group.
   [[nodiscard]] std::uint64_t changes() const { return changes_; }
+  // The number that the core gave to the last change of members, or zero, or kChanging.
+  [[nodiscard]] std::uint64_t last_change() const { return last_change_; }
+  // As in detail::processes_of(), or empty while it has no members.
+  [[nodiscard]] std::vector<std::uint64_t> processes() const;
   // The ranks that this group's members had in the one that was shrunk to make it. Else empty.
   [[nodiscard]] const std::vector<int>& ranks_before_shrinking() const { return ranks_before_; }
 
@@ -197,11 +203,16 @@ class Backend final : public c10d::Backend {
     int tag;
   };
 
+  static constexpr std::uint64_t kChanging = UINT64_MAX;
+
+  // Returns the group for a call, unless the members have changed since its checks began.
+  std::shared_ptr<Group> group_for(const Checks& check) const;
+  [[gnu::noinline]] void refuse_if_outdated(std::uint64_t change_seen) const;
   // Makes a collective whose arguments have been checked. Defined in launch.hpp.
   template <class TorchOptions, class Issue>
-  WorkPtr launch(const Call& call, const TorchOptions& options, Issue issue);
+  WorkPtr launch(const Checks& check, const Call& call, const TorchOptions& options, Issue issue);
   template <class Issue>
-  WorkPtr enqueue(const Call& call, bool is_async, std::chrono::milliseconds timeout,
+  WorkPtr enqueue(Group& group, const Call& call, bool is_async, std::chrono::milliseconds timeout,
                   detail::CudaWay way, const Issue& issue);
   [[nodiscard]] bool is_observed() const;
   void await_gpu_before(const c10d::BarrierOptions& barrier);
@@ -230,6 +241,9 @@ class Backend final : public c10d::Backend {
   const Identity first_identity_;
   const Identity reconfigured_identity_;  // in which the members are numbered from zero
   std::atomic<std::uint64_t> changes_ = 0;
+  // reconfigure() stores to it before and after it writes the rank and the size, and a call loads
+  // it before and after it reads them.
+  std::atomic<std::uint64_t> last_change_ = 0;
   std::vector<int> ranks_before_;
   mutable std::once_flag endpoint_made_;
   mutable std::optional<detail::Endpoint> endpoint_;

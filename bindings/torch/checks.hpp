@@ -30,7 +30,10 @@ enum class Use : std::uint8_t { read, write };
 class Checks {
  public:
   Checks(const char* call, const Backend& backend)
-      : call_(call), backend_(backend), size_(backend.getSize()) {}
+      : change_seen(backend.last_change()),
+        call_(call),
+        backend_(backend),
+        size_(backend.getSize()) {}
 
   template <class... Pieces>
   [[noreturn, gnu::cold, gnu::noinline]] void refuse(const Pieces&... pieces) const {
@@ -66,6 +69,8 @@ class Checks {
   // Returns `op` as a Reduction, and refuses it if it has no meaning for the tensor's dtype.
   [[nodiscard]] Reduction reduction(const c10d::ReduceOp& op, const Tensor& tensor) const;
 
+  const std::uint64_t change_seen;
+
  private:
   [[nodiscard]] Reduction translate(const c10d::ReduceOp& op) const;
 
@@ -75,5 +80,11 @@ class Checks {
   const Tensor* first_ = nullptr;
   Name first_name_ = "";
 };
+
+inline std::shared_ptr<Group> Backend::group_for(const Checks& check) const {
+  std::shared_ptr<Group> group = group_->get();
+  if (last_change_ != 0) refuse_if_outdated(check.change_seen);
+  return group;
+}
 
 }  // namespace sennit::adapter

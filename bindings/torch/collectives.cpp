@@ -62,10 +62,11 @@ WorkPtr Backend::allreduce(TensorVector& tensors, const c10d::AllreduceOptions& 
   if (tensor.is_sparse()) return allreduce_sparse(tensors, options);
   check.tensor(tensor, "tensor", Use::write);
   const Reduction reduction = check.reduction(options.reduceOp, tensor);
-  return launch({OpType::ALLREDUCE, "all_reduce", tensor, tensor}, options, [=](const Step& step) {
-    const Tensor& data = step.inputs[0];
-    return step.group.all_reduce(buffer_of(data), reduction, step.about(data));
-  });
+  return launch(check, {OpType::ALLREDUCE, "all_reduce", tensor, tensor}, options,
+                [=](const Step& step) {
+                  const Tensor& data = step.inputs[0];
+                  return step.group.all_reduce(buffer_of(data), reduction, step.about(data));
+                });
 }
 
 WorkPtr Backend::allreduce_sparse(TensorVector& tensors, const c10d::AllreduceOptions& options) {
@@ -73,8 +74,8 @@ WorkPtr Backend::allreduce_sparse(TensorVector& tensors, const c10d::AllreduceOp
   const Tensor& tensor = check.only(tensors, "tensors");
   if (!tensor.is_sparse()) return allreduce(tensors, options);
   const Reduction reduction = check.reduction(options.reduceOp, tensor);
-  return launch({OpType::_ALLREDUCE_SPARSE, "sparse_all_reduce", tensor, tensor, true}, options,
-                [reduction, identity = identity()](const Step& step) {
+  return launch(check, {OpType::_ALLREDUCE_SPARSE, "sparse_all_reduce", tensor, tensor, true},
+                options, [reduction, identity = identity()](const Step& step) {
                   all_reduce_sparse(step, reduction, identity);
                   return Work();
                 });
@@ -88,7 +89,8 @@ WorkPtr Backend::allreduce_coalesced(TensorVector& tensors,
     check.tensor(tensors[i], entry("tensors", i, tensors), Use::write);
     reduction = check.reduction(options.reduceOp, tensors[i]);
   }
-  return launch({OpType::ALLREDUCE_COALESCED, "all_reduce", tensors, tensors, tensors.size() != 1},
+  return launch(check,
+                {OpType::ALLREDUCE_COALESCED, "all_reduce", tensors, tensors, tensors.size() != 1},
                 options, [=](const Step& step) { return all_reduce_each(step, reduction); });
 }
 
@@ -99,7 +101,7 @@ WorkPtr Backend::reduce(TensorVector& tensors, const c10d::ReduceOptions& option
   check.tensor(tensor, "tensor", rank_ == root ? Use::write : Use::read);
   const Reduction reduction = check.reduction(options.reduceOp, tensor);
   const Tensors written = rank_ == root ? Tensors(tensor) : Tensors();
-  return launch({OpType::REDUCE, "reduce", tensor, written}, options, [=](const Step& step) {
+  return launch(check, {OpType::REDUCE, "reduce", tensor, written}, options, [=](const Step& step) {
     const Tensor& data = step.inputs[0];
     return step.group.reduce(buffer_of(data), root, reduction, step.about(data));
   });
@@ -112,7 +114,7 @@ WorkPtr Backend::broadcast(TensorVector& tensors, const c10d::BroadcastOptions& 
   check.tensor(tensor, "tensor", rank_ == root ? Use::read : Use::write);
   Call call{OpType::BROADCAST, "broadcast"};
   (rank_ == root ? call.inputs : call.outputs) = Tensors(tensor);
-  return launch(call, options, [=](const Step& step) {
+  return launch(check, call, options, [=](const Step& step) {
     const Tensor& data = step.outputs.empty() ? step.inputs[0] : step.outputs[0];
     return step.group.broadcast(buffer_of(data), root, step.about(data));
   });
@@ -126,10 +128,11 @@ WorkPtr Backend::allgather(TensorVectors& outputs, TensorVector& inputs,
   check.tensor(input, "tensor", Use::read);
   check.per_rank(parts, "tensor_list", Use::write);
   check.same_count(parts[rank_], {"tensor_list", rank_}, input, "tensor");
-  return launch({OpType::ALLGATHER, "all_gather", input, parts}, options, [](const Step& step) {
-    const Tensor& own = step.inputs[0];
-    return step.group.all_gather(buffer_of(own), PartList(step.outputs), step.about(own));
-  });
+  return launch(
+      check, {OpType::ALLGATHER, "all_gather", input, parts}, options, [](const Step& step) {
+        const Tensor& own = step.inputs[0];
+        return step.group.all_gather(buffer_of(own), PartList(step.outputs), step.about(own));
+      });
 }
 
 WorkPtr Backend::allgather_coalesced(TensorVectors& outputs, TensorVector& inputs,
@@ -150,7 +153,8 @@ WorkPtr Backend::allgather_coalesced(TensorVectors& outputs, TensorVector& input
     check.same_count(outputs[rank_][i], {"output_tensor_lists[own rank]", i}, inputs[i],
                      {"input_tensor_list", i});
   }
-  return launch({OpType::ALLGATHER_COALESCED, "all_gather", inputs, parts, inputs.size() != 1},
+  return launch(check,
+                {OpType::ALLGATHER_COALESCED, "all_gather", inputs, parts, inputs.size() != 1},
                 options, for_each_input([size = size_](const Step& step, std::size_t i) {
                   const PartList all(step.outputs.slice(i * size, size));
                   const Tensor& own = step.inputs[i];
@@ -169,7 +173,7 @@ WorkPtr Backend::all_gather_flat(OpType type, Tensors outputs, Tensors inputs,
     check.tensor(outputs[i], output, Use::write);
     check.one_part_per_rank(outputs[i], output, inputs[i], input);
   }
-  return launch({type, "all_gather", inputs, outputs, inputs.size() != 1}, options,
+  return launch(check, {type, "all_gather", inputs, outputs, inputs.size() != 1}, options,
                 for_each_input([](const Step& step, std::size_t i) {
                   const Tensor& own = step.inputs[i];
                   return step.group.all_gather(buffer_of(own), buffer_of(step.outputs[i]),
@@ -195,7 +199,7 @@ WorkPtr Backend::gather(TensorVectors& outputs, TensorVector& inputs,
   check.tensor(input, "tensor", Use::read);
   Call call{OpType::GATHER, "gather", input};
   if (rank_ == root) call.outputs = list_on_root(check, outputs, "gather_list", Use::write, input);
-  return launch(call, options, [=](const Step& step) {
+  return launch(check, call, options, [=](const Step& step) {
     const Tensor& own = step.inputs[0];
     return step.group.gather(buffer_of(own), PartList(step.outputs), root, step.about(own));
   });
@@ -212,7 +216,7 @@ WorkPtr Backend::gather_single(Tensor& output, Tensor& input, const c10d::Gather
     check.one_part_per_rank(output, "gather_tensor", input, "tensor");
     call.outputs = Tensors(output);
   }
-  return launch(call, options, [=](const Step& step) {
+  return launch(check, call, options, [=](const Step& step) {
     const Tensor& own = step.inputs[0];
     const Parts all = step.outputs.empty() ? Parts() : Parts(buffer_of(step.outputs[0]));
     return step.group.gather(buffer_of(own), all, root, step.about(own));
@@ -228,7 +232,7 @@ WorkPtr Backend::scatter(TensorVector& outputs, TensorVectors& inputs,
   check.tensor(output, "tensor", Use::write);
   Call call{OpType::SCATTER, "scatter", {}, output};
   if (rank_ == root) call.inputs = list_on_root(check, inputs, "scatter_list", Use::read, output);
-  return launch(call, options, [=](const Step& step) {
+  return launch(check, call, options, [=](const Step& step) {
     const Tensor& own = step.outputs[0];
     return step.group.scatter(ConstPartList(step.inputs), buffer_of(own), root, step.about(own));
   });
@@ -243,7 +247,7 @@ WorkPtr Backend::reduce_scatter(TensorVector& outputs, TensorVectors& inputs,
   check.per_rank(parts, "input_list", Use::read);
   check.same_count(parts[rank_], {"input_list", rank_}, output, "output");
   const Reduction reduction = check.reduction(options.reduceOp, output);
-  return launch({OpType::REDUCE_SCATTER, "reduce_scatter", parts, output}, options,
+  return launch(check, {OpType::REDUCE_SCATTER, "reduce_scatter", parts, output}, options,
                 [=](const Step& step) {
                   const Tensor& own = step.outputs[0];
                   return step.group.reduce_scatter(ConstPartList(step.inputs), buffer_of(own),
@@ -264,7 +268,7 @@ WorkPtr Backend::reduce_scatter_flat(OpType type, Tensors outputs, Tensors input
     check.one_part_per_rank(inputs[i], input, outputs[i], output);
     reduction = check.reduction(options.reduceOp, inputs[i]);
   }
-  return launch({type, "reduce_scatter", inputs, outputs, inputs.size() != 1}, options,
+  return launch(check, {type, "reduce_scatter", inputs, outputs, inputs.size() != 1}, options,
                 for_each_input([=](const Step& step, std::size_t i) {
                   const Tensor& all = step.inputs[i];
                   return step.group.reduce_scatter(buffer_of(all), buffer_of(step.outputs[i]),
@@ -289,9 +293,11 @@ WorkPtr Backend::alltoall(TensorVector& outputs, TensorVector& inputs,
   check.per_rank(outputs, "output_tensor_list", Use::write);
   check.same_count(outputs[rank_], {"output_tensor_list", rank_}, inputs[rank_],
                    {"input_tensor_list", rank_});
-  return launch({OpType::ALLTOALL, "all_to_all", inputs, outputs}, options, [](const Step& step) {
-    return step.group.all_to_all(ConstPartList(step.inputs), PartList(step.outputs), step.options);
-  });
+  return launch(check, {OpType::ALLTOALL, "all_to_all", inputs, outputs}, options,
+                [](const Step& step) {
+                  return step.group.all_to_all(ConstPartList(step.inputs), PartList(step.outputs),
+                                               step.options);
+                });
 }
 
 WorkPtr Backend::all_to_all_single(Tensor& output, Tensor& input,
@@ -307,8 +313,8 @@ WorkPtr Backend::all_to_all_single(Tensor& output, Tensor& input,
     check.refuse("this rank's own part has ", kept, " elements in input but ", room, " in output");
   }
   return launch(
-      {OpType::ALLTOALL_BASE, "all_to_all", input, output, false, input_rows, output_rows}, options,
-      [input_rows, output_rows](const Step& step) {
+      check, {OpType::ALLTOALL_BASE, "all_to_all", input, output, false, input_rows, output_rows},
+      options, [input_rows, output_rows](const Step& step) {
         return step.group.all_to_all(ConstPartList(step.inputs[0], input_rows),
                                      PartList(step.outputs[0], output_rows),
                                      step.about(step.inputs[0]));
@@ -317,7 +323,7 @@ WorkPtr Backend::all_to_all_single(Tensor& output, Tensor& input,
 
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   await_gpu_before(options);
-  return launch({OpType::BARRIER, "barrier"}, options,
+  return launch(Checks("barrier", *this), {OpType::BARRIER, "barrier"}, options,
                 [](const Step& step) { return step.group.barrier(step.options); });
 }
 

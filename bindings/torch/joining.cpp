@@ -1,5 +1,6 @@
 #include "joining.hpp"
 
+#include <optional>
 #include <thread>
 #include <utility>
 
@@ -19,7 +20,7 @@ constexpr std::chrono::milliseconds kEagerTime = 1s;
 constexpr std::chrono::milliseconds kStoppingTime = 2s;
 constexpr std::chrono::milliseconds kInterruptPeriod = 50ms;
 
-// On a thread that joins lazily or reconfigures, points to its handle's stop flag.
+// On a thread that joins lazily or has a Stoppable, points to its handle's stop flag.
 thread_local const std::atomic<bool>* joining_is_stopped = nullptr;
 
 void check_stopped() {
@@ -80,6 +81,14 @@ void apply(const Identity& identity, const Group& group) {
   if (identity.replaces_nccl) detail::prefer_stream_order(group);
 }
 
+GroupHandle::Stoppable::Stoppable(GroupHandle& handle)
+    : outer_(std::exchange(joining_is_stopped, is_stopped_.get())) {
+  const std::scoped_lock lock(handle.mutex_);
+  handle.is_stopped_ = is_stopped_;
+}
+
+GroupHandle::Stoppable::~Stoppable() { joining_is_stopped = outer_; }
+
 std::unique_ptr<GroupHandle> GroupHandle::of(Group group) {
   std::promise<GroupPtr> promise;
   promise.set_value(std::make_shared<Group>(std::move(group)));
@@ -121,7 +130,16 @@ GroupHandle::Outcome GroupHandle::outcome() const {
 }
 
 GroupHandle::GroupPtr GroupHandle::await() {
-  const Outcome latest = outcome();
+  std::unique_lock first_look(mutex_);
+  const bool is_replaced = replacement_.valid();
+  const Outcome latest = is_replaced ? replacement_ : first_;
+  first_look.unlock();
+  if (is_replaced) {
+    return with_python_errors([&latest] {
+      if (ends_within(latest, 0ms)) return latest.get();
+      throw Error(Cause::closed, "another thread is reconfiguring the group");
+    });
+  }
   if (!ends_within(latest, 0ms)) {
     const WithoutGil released;
     // Signal handlers are deferred, since the call that waits here has no place in the group's
@@ -130,7 +148,6 @@ GroupHandle::GroupPtr GroupHandle::await() {
     while (!ends_within(latest, kInterruptPeriod)) check_interrupt();
   }
   GroupPtr group = with_python_errors([&latest] { return latest.get(); });
-  if (const std::scoped_lock lock(mutex_); replacement_.valid()) return group;
   if (is_in_background_) {
     const WithoutGil released;
     detail::advise_nccl(*group);
@@ -162,37 +179,30 @@ GroupHandle::GroupPtr GroupHandle::stop_joining() {
 }
 
 void GroupHandle::replace(const Rejoin& rejoin) {
-  const StopFlag is_stopped = std::make_shared<std::atomic<bool>>();
   std::promise<GroupPtr> promise;
-  bool has_begun = false;
-  // Callbacks that run while the old group's last calls finish still get that group.
+  std::optional<Stoppable> begun;
   const auto begin = [&] {
     const GroupPtr old = stop_joining();
-    std::unique_lock lock(mutex_);
-    is_stopped_ = is_stopped;
-    lock.unlock();
+    begun.emplace(*this);
+    {
+      const std::scoped_lock lock(mutex_);
+      first_joined_ = nullptr;
+      replacement_ = promise.get_future();
+    }
     if (old) detail::retire(*old);
-    lock.lock();
-    first_joined_ = nullptr;
-    replacement_ = promise.get_future();
-    has_begun = true;
   };
-  const std::atomic<bool>* const outer = std::exchange(joining_is_stopped, is_stopped.get());
   try {
     Group group = rejoin(begin);
     check_stopped();
     promise.set_value(std::make_shared<Group>(std::move(group)));
   } catch (const Error&) {
-    joining_is_stopped = outer;
-    if (has_begun) promise.set_exception(std::current_exception());
+    if (begun) promise.set_exception(std::current_exception());
     throw;
   } catch (const std::exception&) {
-    joining_is_stopped = outer;
     const Error error(Cause::interrupted, "the group's last reconfigure() was interrupted");
-    if (has_begun) promise.set_exception(std::make_exception_ptr(error));
+    if (begun) promise.set_exception(std::make_exception_ptr(error));
     throw;
   }
-  joining_is_stopped = outer;
 }
 
 }  // namespace sennit::adapter

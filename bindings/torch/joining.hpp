@@ -32,6 +32,19 @@ class GroupHandle {
   // Joins a new group. It must call its argument once it can no longer refuse to try.
   using Rejoin = std::function<Group(const std::function<void()>&)>;
 
+  // While this lives, stop_joining() ends the waits that this thread makes for other members.
+  class Stoppable {
+   public:
+    explicit Stoppable(GroupHandle& handle);
+    Stoppable(const Stoppable&) = delete;
+    Stoppable& operator=(const Stoppable&) = delete;
+    ~Stoppable();
+
+   private:
+    std::shared_ptr<std::atomic<bool>> is_stopped_ = std::make_shared<std::atomic<bool>>();
+    const std::atomic<bool>* outer_;
+  };
+
   static std::unique_ptr<GroupHandle> of(Group group);
   // Joins the group. If `is_lazy`, returns after a second even if some members have not arrived.
   static std::unique_ptr<GroupHandle> join(const StorePtr& store, int rank, int size,
@@ -52,7 +65,7 @@ class GroupHandle {
   // Stops any joining that is in progress, and returns if_joined().
   GroupPtr stop_joining();
   // Leaves the present group for the one that `rejoin` returns. If that throws after it has begun,
-  // get() throws the same. Calls of other threads wait meanwhile.
+  // get() throws the same. Calls of other threads fail meanwhile.
   void replace(const Rejoin& rejoin);
 
  private:

@@ -77,10 +77,9 @@ inline std::chrono::milliseconds call_timeout(std::chrono::milliseconds timeout)
 // A blocking call goes on the current stream, and an asynchronous one on the group's. A sparse call
 // reads sizes on the host between its steps, so it blocks either way.
 template <class Issue>
-WorkPtr Backend::enqueue(const Call& call, bool is_async, std::chrono::milliseconds timeout,
-                         detail::CudaWay way, const Issue& issue) {
-  const std::shared_ptr<Group> held = group_->get();
-  Group& group = *held;
+WorkPtr Backend::enqueue(Group& group, const Call& call, bool is_async,
+                         std::chrono::milliseconds timeout, detail::CudaWay way,
+                         const Issue& issue) {
   const c10::Device device = device_of(call.inputs, call.outputs);
   const bool is_sparse = call.type == c10d::OpType::_ALLREDUCE_SPARSE;
   if (is_sparse && way == detail::CudaWay::captured) {
@@ -114,20 +113,21 @@ WorkPtr Backend::enqueue(const Call& call, bool is_async, std::chrono::milliseco
 }
 
 template <class TorchOptions, class Issue>
-WorkPtr Backend::launch(const Call& call, const TorchOptions& options, Issue issue) {
+WorkPtr Backend::launch(const Checks& check, const Call& call, const TorchOptions& options,
+                        Issue issue) {
   const c10::Device device = device_of(call.inputs, call.outputs);
   for (std::size_t i = 1; call.compound && i < call.inputs.size(); ++i) {
     if (call.inputs[i].device() == device) continue;
-    Checks(call.event, *this)
-        .refuse("the tensors are on ", device, " and ", call.inputs[i].device());
+    check.refuse("the tensors are on ", device, " and ", call.inputs[i].device());
   }
-  const std::shared_ptr<Group> group = group_->get();
+  const std::shared_ptr<Group> group = group_for(check);
   if (device.is_cuda()) gpu_.store(device.index(), std::memory_order_relaxed);
   issued_.fetch_add(1, std::memory_order_relaxed);
   const std::chrono::milliseconds timeout = call_timeout(options.timeout);
   const detail::CudaWay way = way_of(call.event, device, false);
   return with_python_errors([&]() -> WorkPtr {
-    if (way != detail::CudaWay::paused) return enqueue(call, options.asyncOp, timeout, way, issue);
+    if (way != detail::CudaWay::paused)
+      return enqueue(*group, call, options.asyncOp, timeout, way, issue);
     const bool is_direct = !call.compound && are_plain(call.inputs) && are_plain(call.outputs);
     // A signal handler may run on this thread during a wait, and make calls of its own. So a
     // blocking call runs on this thread only if it has its whole place in the group's order before

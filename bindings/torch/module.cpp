@@ -50,6 +50,7 @@ PYBIND11_MODULE(sennit_adapter, module) {
       .def("get_error", &Backend::getError)
       .def_property_readonly("_changes", &Backend::changes)
       .def_property_readonly("_ranks_before_shrinking", &Backend::ranks_before_shrinking)
+      .def_property_readonly("_processes", &Backend::processes)
       .def("_check_replay", &Backend::check_replay)
       .def("_raise_if_unseen", &Backend::raise_if_unseen)
       .def("_enqueues_messages",

@@ -1,5 +1,7 @@
 // The parts of Backend that make a group from another, or change its members.
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <utility>
 #include <variant>
@@ -73,15 +75,17 @@ Backend::BackendPtr Backend::shrink(const std::vector<std::int64_t>& excluded, i
   const WithoutGil released;
   return with_python_errors([&] {
     const std::shared_ptr<Group> old = group_->get();
+    const GroupHandle::Stoppable stoppable(*group_);
     std::vector<int> survivors = detail::agree_on_survivors(
         *old, std::vector<int>(excluded.begin(), excluded.end()), chosen.timeout);
     // torch numbers a shrunk world afresh, while the members of any other group keep their numbers.
     if (!chosen.global_ranks.empty()) chosen.global_ranks = identity().global_ranks_of(survivors);
     Group group = detail::shrink(*old, survivors, storeless_options(chosen, std::ssize(survivors)));
     // Otherwise torch's destruction of the old group would wait for ranks that no longer answer.
-    if (old->error()) detail::retire(*old);
+    if (old->error() || !detail::has_calls_to_finish(*old)) detail::retire(*old);
     c10::intrusive_ptr<Backend> shrunk = of(std::move(group), std::move(chosen));
     shrunk->ranks_before_ = std::move(survivors);
+    shrunk->last_change_ = detail::note_change_of_members();
     return shrunk;
   });
 }
@@ -97,8 +101,27 @@ Backend::BackendPtr Backend::merge(const c10::intrusive_ptr<c10d::Store>& store,
               /*is_lazy=*/false);
 }
 
+// Such a call may have been prepared for other ranks, and on another member it is over already.
+void Backend::refuse_if_outdated(std::uint64_t change_seen) const {
+  const bool overlaps = change_seen == kChanging || change_seen != last_change_;
+  if (!overlaps && !detail::is_in_callback_from_before(change_seen)) return;
+  with_python_errors([&] {
+    throw Error(Cause::closed,
+                c10::str("the members of group \"", identity().name, "\" have changed since this ",
+                         overlaps ? "call began" : "callback was attached"));
+  });
+}
+
+std::vector<std::uint64_t> Backend::processes() const {
+  const std::shared_ptr<Group> group = group_->if_joined();
+  return group ? detail::processes_of(*group) : std::vector<std::uint64_t>();
+}
+
 detail::Endpoint& Backend::endpoint() const {
-  std::call_once(endpoint_made_, [this] { endpoint_.emplace(identity().name, rank_); });
+  std::call_once(endpoint_made_, [this] {
+    const std::shared_ptr<Group> group = group_->if_joined();
+    group ? endpoint_.emplace(*group) : endpoint_.emplace(identity().name, rank_);
+  });
   return *endpoint_;  // NOLINT(*-unchecked-optional-access): it has just been made
 }
 
@@ -122,9 +145,13 @@ WorkPtr Backend::reconfigure(const c10d::ReconfigureOptions& options) {
   chosen.timeout = options.timeout.value_or(timeout_);
   const WithoutGil released;
   const DeferredHandlers deferred;  // a handler's call would wait for this one
+  const auto end_change = c10::make_scope_exit([this] {
+    if (last_change_ == kChanging) last_change_ = detail::note_change_of_members();
+  });
   with_python_errors([&] {
     group_->replace([&](const std::function<void()>& leave) {
       Group group = endpoint().join(handles, options.uuid, chosen, [&] {
+        last_change_ = kChanging;
         ++changes_;
         is_shut_down_ = false;
         leave();

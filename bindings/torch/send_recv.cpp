@@ -61,14 +61,14 @@ WorkPtr Backend::send(TensorVector& tensors, int destination, int tag) {
   check.rank(destination, "dst");
   const Call call{
       .type = c10d::OpType::SEND, .event = "send", .inputs = tensor, .peer = destination};
+  const std::shared_ptr<Group> group = group_for(check);
   const detail::CudaWay way = way_of("send", tensor.device(), true);
   if (way != detail::CudaWay::paused) return enqueue_message(call, tag, way);
   auto work = make_work(call);
   const auto plain =
       is_plain(tensor) ? work->operands() : std::make_shared<Operands>(pack(tensor, {}));
   work->follow(with_python_errors([&] {
-    return group_->get()->send(buffer_of(plain->inputs[0]), destination, tag,
-                               posting(tensor, plain));
+    return group->send(buffer_of(plain->inputs[0]), destination, tag, posting(tensor, plain));
   }));
   return hand_out(std::move(work));
 }
@@ -79,13 +79,14 @@ WorkPtr Backend::receive(c10d::OpType type, const char* event, TensorVector& ten
   const Tensor& tensor = check.only(tensors, "tensors");
   check.tensor(tensor, "tensor", Use::write);
   const Call posted{.type = type, .event = event, .outputs = tensor, .peer = source};
+  const std::shared_ptr<Group> group = group_for(check);
   const detail::CudaWay way = way_of("recv", tensor.device(), true);
   if (way != detail::CudaWay::paused) return enqueue_message(posted, tag, way);
   auto work = make_work(posted);
   const auto stand_ins = is_plain(tensor) ? nullptr : std::make_shared<Operands>(pack({}, tensor));
   const auto& plain = stand_ins ? stand_ins : work->operands();
   Work call = with_python_errors([&] {
-    return group_->get()->recv(buffer_of(plain->outputs[0]), source, tag, posting(tensor, plain));
+    return group->recv(buffer_of(plain->outputs[0]), source, tag, posting(tensor, plain));
   });
   work->follow(std::move(call), stand_ins);
   return hand_out(std::move(work));
@@ -110,7 +111,7 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_al
                            ? group_timeout
                            : std::min(options.timeout, kLongestTimeout);
   const int first = identity().global_rank(0);
-  const std::shared_ptr<Group> held = group_->get();
+  const std::shared_ptr<Group> held = group_for(Checks("monitored_barrier", *this));
   Group& group = *held;
   const WithoutGil released;
   const DeferredHandlers deferred;

@@ -127,6 +127,14 @@ SENNIT_API Group shrink(const Group& group, std::span<const int> survivors,
                         const GroupOptions& options);
 // Like Group::close(), for a process that goes on: it waits only for calls that make progress.
 SENNIT_API void retire(const Group& group);
+// Returns a number for each member that is the same in all groups of its process.
+SENNIT_API std::vector<std::uint64_t> processes_of(const Group& group);
+// Returns true if closing the group would wait for some call.
+SENNIT_API bool has_calls_to_finish(const Group& group);
+// For a binding that puts a new group in an old one's place. The first numbers such a change, from
+// 1. The second returns true if this thread runs a callback that was attached before it.
+SENNIT_API std::uint64_t note_change_of_members();
+SENNIT_API bool is_in_callback_from_before(std::uint64_t change);
 
 // What Group::own_handle() and Group::from_handles() use. It keeps the process's listeners and
 // links for as long as it lives. Each Endpoint has a handle, and a set of used epochs, of its own.
@@ -134,6 +142,8 @@ class SENNIT_API Endpoint {
  public:
   // It shares the links that rank `rank` of a group named `name` would have.
   Endpoint(const std::string& name, int rank);
+  // It shares the links of `group`.
+  explicit Endpoint(const Group& group);
 
   [[nodiscard]] std::string handle() const;
   // Calls `once_accepted` when the arguments have been checked, and before it waits for anyone.

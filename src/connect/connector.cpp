@@ -261,7 +261,12 @@ void Connector::continue_dial(Dial& dial) {
   }
   const Duration left = dial.began + dial.patience - now;
   if (head_start > 0s && left > 0s) return dial.timer.fire_within(left);
-  record_failure(dial.key, DialFailure::of(dial.peer, self_, dial.attempts));
+  DialFailure failure = DialFailure::of(dial.peer, self_, dial.attempts);
+  failure.refusal_is_telling = std::ranges::any_of(dial.attempts, [&](const Attempt& attempt) {
+    return attempt.refused && (!attempt.route || dial.peer.network == self_.network ||
+                               healer_.has_answered_at(dial.peer, attempt.route->to.ip));
+  });
+  record_failure(dial.key, std::move(failure));
 }
 
 void Connector::start_attempt(Dial& dial, std::size_t index) {

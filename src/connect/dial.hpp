@@ -44,12 +44,13 @@ struct DialFailure {
   [[nodiscard]] bool is_surely_gone() const;
 
   std::vector<Attempt> attempts;
-  std::string report;              // a line for each attempt, and advice
-  bool process_gone = false;       // its host answered, and it is not there
-  bool host_answered = false;      // something accepted a connection
-  bool is_local_error = false;     // this process has run out of descriptors or memory
-  bool secret_differs = false;     // what answered has another SENNIT_SECRET, or none
-  bool has_lost_greeting = false;  // in this round, or in an earlier one
+  std::string report;               // a line for each attempt, and advice
+  bool process_gone = false;        // its host answered, and it is not there
+  bool refusal_is_telling = false;  // it came from an address that has led to that host before
+  bool host_answered = false;       // something accepted a connection
+  bool is_local_error = false;      // this process has run out of descriptors or memory
+  bool secret_differs = false;      // what answered has another SENNIT_SECRET, or none
+  bool has_lost_greeting = false;   // in this round, or in an earlier one
   std::uint32_t other_version = 0;
 };
 

@@ -200,7 +200,6 @@ bool Healer::has_gone(Key key, const Entry& entry, const tcp::Session& session) 
   return is_certain || (is_likely && is_past_grace);
 }
 
-// Returns true if this end has dialled the peer's host at that address with success.
 bool Healer::has_answered_at(const ProcessInfo& peer, const Ip& remote) const {
   const auto probed = answering_.find(peer.network);
   if (probed != answering_.end() && probed->second.contains(remote.bytes)) return true;

@@ -38,6 +38,8 @@ class Healer {
   [[nodiscard]] Duration silence(Key key) const;
   [[nodiscard]] std::optional<Outage> outage(ProcessId peer) const;
   [[nodiscard]] std::vector<LinkReport> reports() const;
+  // Returns true if this end has dialled the peer's host at that address with success.
+  [[nodiscard]] bool has_answered_at(const ProcessInfo& peer, const Ip& remote) const;
 
  private:
   // When to dial again.
@@ -90,7 +92,6 @@ class Healer {
   [[nodiscard]] bool is_awaited(Key key) const;
   bool mend(Key key, Entry& entry, tcp::Session& session);
   [[nodiscard]] bool has_gone(Key key, const Entry& entry, const tcp::Session& session) const;
-  [[nodiscard]] bool has_answered_at(const ProcessInfo& peer, const Ip& remote) const;
 
   void report_changes(Key key, Entry& entry, const tcp::Session& session);
   void probe_host(Entry& entry, ProcessId id);

@@ -76,7 +76,10 @@ void Rendezvous::check_refusals() {
     const DialFailure* failure = connections_.failure(process, Purpose::watch);
     if (failure == nullptr || !failure->process_gone) continue;
     const bool may_dial_in = happens_once_ && !failure->is_surely_gone();
-    if (may_dial_in && Clock::now() - began_ < kDialInTime) continue;
+    // A firewall may refuse this end, and let the other dial once it has begun.
+    const Duration patience =
+        failure->refusal_is_telling ? kDialInTime : dispatcher_.settings_.unreachable_after;
+    if (may_dial_in && Clock::now() - began_ < patience) continue;
     edges_.at(rank).knows_of_failure = true;  // so that it is not lingered for
     fail(Cause::dead, {rank},
          concat("has gone, and cannot join group ", in_quotes(roster_.name),

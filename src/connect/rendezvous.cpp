@@ -302,6 +302,11 @@ bool Rendezvous::send(ProcessId to, std::uint64_t nonce, Message::Body body) {
                                           roster_.global(roster_.rank), list_}));
 }
 
+// Whatever comes to an alias that is used once belongs to this attempt.
+bool Rendezvous::is_news(std::uint64_t failure_id) const {
+  return per_process<PastFailures>().add(failure_id, roster_.rank) || happens_once_;
+}
+
 void Rendezvous::receive(ProcessId from, Message message) {
   if (std::holds_alternative<Message::Present>(message.body)) {
     for (auto& [rank, edge] : edges_) edge.present |= roster_[rank].process.id == from;
@@ -319,7 +324,7 @@ void Rendezvous::receive(ProcessId from, Message message) {
   const auto* failed = std::get_if<Message::Failed>(&message.body);
   const bool had_failed = error_.has_value();
   if (failed != nullptr) {
-    if (!per_process<PastFailures>().add(failed->id, roster_.rank) && !had_failed) return;
+    if (!is_news(failed->id) && !had_failed) return;
     abandon(Error(failed->cause, failed->message, failed->ranks), failed->id);
   }
   if (join != nullptr && join->size != roster_.size()) {
@@ -378,7 +383,7 @@ void Rendezvous::receive_other_list(ProcessId from, const Message& message) {
   const bool had_failed = error_.has_value();
   const auto* failed = std::get_if<Message::Failed>(&message.body);
   if (failed != nullptr) {
-    if (!per_process<PastFailures>().add(failed->id, roster_.rank) && !had_failed) return;
+    if (!is_news(failed->id) && !had_failed) return;
     abandon(Error(failed->cause, failed->message, failed->ranks), failed->id);
   } else {
     abandon(lists_differ(roster_.name, roster_.global(roster_.rank), list_, message));
@@ -427,8 +432,9 @@ void Rendezvous::examine(int rank, Edge& edge) {
          concat("speaks version ", failure->other_version,
                 " of Sennit's protocol, and its neighbour version ", kProtocolVersion,
                 "\nInstall the same release of Sennit on every host."));
-  } else if (failure != nullptr && edge.cannot_reach_us &&
-             std::ranges::count(unreached_, edge.claimed->nonce) > 0) {
+  } else if (failure != nullptr &&
+             ((happens_once_ && failure->secret_differs) ||
+              (edge.cannot_reach_us && std::ranges::count(unreached_, edge.claimed->nonce) > 0))) {
     const std::string what = failure->secret_differs
                                  ? "has a different SENNIT_SECRET from its neighbour's, in group "
                                  : concat("cannot be reached from host ",

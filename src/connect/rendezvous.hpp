@@ -196,6 +196,7 @@ class Rendezvous {
     return send(to.process.id, to.nonce, std::move(body));
   }
   void receive(ProcessId from, RendezvousMessage message);
+  [[nodiscard]] bool is_news(std::uint64_t failure_id) const;
   void receive_other_list(ProcessId from, const RendezvousMessage& message);
   void gather();
   void examine(int rank, Edge& edge);

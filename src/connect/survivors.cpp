@@ -26,8 +26,8 @@ AgreementDispatcher::AgreementDispatcher(Engine& engine, Connections& connection
   connections.serve(Topic::survivors, *this);
 }
 
-const SurvivorMessage* AgreementDispatcher::last_state(std::uint64_t id) const {
-  const auto entry = std::ranges::find(ended_, id, &SurvivorMessage::id);
+const AgreementDispatcher::Ended* AgreementDispatcher::last_try(std::uint64_t id) const {
+  const auto entry = std::ranges::find(ended_, id, [](const Ended& one) { return one.state.id; });
   return entry != ended_.end() ? &*entry : nullptr;
 }
 
@@ -35,12 +35,15 @@ void AgreementDispatcher::on_message(ProcessId from, std::string_view bytes) {
   const auto message = decode<SurvivorMessage>(bytes);
   if (!message) throw_malformed("a malformed message");
   const auto entry = agreeing_.find(message->id);
-  const SurvivorMessage* own =
-      entry != agreeing_.end() ? &entry->second->state_ : last_state(message->id);
-  if (own != nullptr && own->is_decided) {
-    if (!message->is_decided) connections_.send(from, Topic::survivors, encode(*own));
-  } else if (entry != agreeing_.end()) {
-    entry->second->receive(from, *message);
+  if (entry != agreeing_.end() && !entry->second->state_.is_decided) {
+    return entry->second->receive(from, *message);
+  }
+  const Ended* ended = last_try(message->id);
+  if (message->is_decided || (entry == agreeing_.end() && ended == nullptr)) return;
+  SurvivorMessage own = entry != agreeing_.end() ? entry->second->state_ : ended->state;
+  own.wants_reply = false;
+  if (own.is_decided || (ended->was_left_out && message->wants_reply)) {
+    connections_.send(from, Topic::survivors, encode(own));
   }
 }
 
@@ -64,8 +67,8 @@ SurvivorAgreement::SurvivorAgreement(AgreementDispatcher& dispatcher, const Rost
       connections_(dispatcher.connections_),
       roster_(roster),
       were_connected_(roster.neighbours_of(roster.rank)) {
-  const SurvivorMessage* earlier = dispatcher.last_state(id);
-  state_ = earlier != nullptr ? *earlier : SurvivorMessage{.id = id, .excluded = {}};
+  const AgreementDispatcher::Ended* earlier = dispatcher.last_try(id);
+  state_ = earlier != nullptr ? earlier->state : SurvivorMessage{.id = id, .excluded = {}};
   state_.failure.reset();
   if (!dispatcher.agreeing_.emplace(id, this).second) {
     refuse("another thread is shrinking group ", in_quotes(roster.name));
@@ -75,7 +78,7 @@ SurvivorAgreement::SurvivorAgreement(AgreementDispatcher& dispatcher, const Rost
 SurvivorAgreement::~SurvivorAgreement() {
   dispatcher_.agreeing_.erase(state_.id);
   ++state_.failed_tries;
-  run_handler([this] { dispatcher_.ended_.push_front(std::move(state_)); });
+  run_handler([this] { dispatcher_.ended_.push_front({state_, is_excluded(roster_.rank)}); });
   if (dispatcher_.ended_.size() > kAgreementsRemembered) dispatcher_.ended_.pop_back();
 }
 
@@ -99,6 +102,7 @@ std::vector<int> SurvivorAgreement::reach(std::span<const int> excluded, Duratio
     checked = Clock::now();
   }
   if (!is_excluded(roster_.rank)) return survivors();
+  tell_all();  // whoever excluded this member may die before others have heard
   throw Error(Cause::disagreement,
               concat(roster_.introduce(roster_.rank), " has been left out of group ",
                      in_quotes(roster_.name),
@@ -136,6 +140,7 @@ void SurvivorAgreement::restart() {
   began_ = Clock::now();
   next_repeat_ = began_ + kGreetingPause;
   next_warning_ = dispatcher_.settings_.warn_after;
+  has_asked_ = false;
   changed_.notify_all();
   if (is_excluded(roster_.rank)) return;
   const std::vector<int> ranks = survivors();
@@ -209,6 +214,10 @@ bool SurvivorAgreement::send(int rank, bool wants_reply) {
 void SurvivorAgreement::decide() {
   state_.is_decided = true;
   changed_.notify_all();
+  tell_all();
+}
+
+void SurvivorAgreement::tell_all() {
   for (const ProcessId peer : connections_.connected_peers()) {
     if (const int rank = roster_.rank_of(peer); rank >= 0) send(rank, false);
   }
@@ -226,8 +235,8 @@ void SurvivorAgreement::exclude_the_dead() {
   exclude(dead);
 }
 
-// A refusal from a process that was never connected may come from a firewall, so it counts only as
-// a path that does not work. This also dials the rank if that is needed.
+// A refusal at an address that has never worked may come from a firewall, so it counts only as a
+// path that does not work. This also dials the rank if that is needed.
 bool SurvivorAgreement::is_dead(int rank) {
   const ProcessInfo& peer = roster_[rank].process;
   const Duration limit = dispatcher_.settings_.unreachable_after;
@@ -241,8 +250,8 @@ bool SurvivorAgreement::is_dead(int rank) {
   const Instant since = unconnected_since_.try_emplace(rank, Clock::now()).first->second;
   const auto failure = connections_.failure_so_far(peer.id, Purpose::watch, limit);
   if (!failure || failure->is_local_error || failure->host_answered) return false;
-  return failure->is_surely_gone() || (failure->process_gone && were_connected_.contains(rank)) ||
-         Clock::now() - since >= limit;
+  const bool is_telling = failure->refusal_is_telling || were_connected_.contains(rank);
+  return (failure->process_gone && is_telling) || Clock::now() - since >= limit;
 }
 
 void SurvivorAgreement::check_time(Duration timeout) {
@@ -255,19 +264,7 @@ void SurvivorAgreement::check_time(Duration timeout) {
     silent.push_back(rank);
     if (repeats) edge.told = 0;
   }
-  const auto while_shrinking = [&](const char* what) {
-    return concat(what, seconds_text(expired_at_.value_or(now) - began_), " in shrinking group ",
-                  in_quotes(roster_.name));
-  };
-  // Only the rank just before a missing one warns, so that the job logs one warning for it.
-  if (now - began_ >= next_warning_) {
-    next_warning_ = 2 * (now - began_);
-    for (const int rank : silent) {
-      if (edges_[rank].ahead != 1) continue;
-      dispatcher_.settings_.log.warn(roster_.introduce(rank),
-                                     while_shrinking(" has not come: still waiting after "));
-    }
-  }
+  warn_if_due();
   if (!expired_at_ && now - began_ >= timeout) return expire();
   if (!expired_at_ || now - *expired_at_ < kReplyTime) return;
   if (!silent.empty()) {
@@ -277,14 +274,38 @@ void SurvivorAgreement::check_time(Duration timeout) {
     fail(Error(is_cut_off ? Cause::unreachable : Cause::late,
                concat(roster_.introduce(silent.front()),
                       is_cut_off ? " cannot be reached" : " has not made the call, or is stopped",
-                      while_shrinking(": timeout after "),
+                      ": timeout after ", time_spent(),
                       "\nTo go on without it, shrink the group again and exclude it too.",
                       failure ? failure->report : ""),
                {roster_.global(silent.front())}));
   } else if (now - *expired_at_ > 3 * kReplyTime) {
-    fail(Error(Cause::late, concat(while_shrinking("timeout after "),
+    fail(Error(Cause::late, concat("timeout after ", time_spent(),
                                    ", though this member's neighbours are there")));
   }
+}
+
+std::string SurvivorAgreement::time_spent() const {
+  return concat(seconds_text(expired_at_.value_or(Clock::now()) - began_), " in shrinking group ",
+                in_quotes(roster_.name));
+}
+
+// Only the rank just before a missing one warns, so that the job logs one warning for it. A rank
+// may have stopped since it answered, so it is asked afresh.
+void SurvivorAgreement::warn_if_due() {
+  const Duration waited = Clock::now() - began_;
+  const auto next = std::ranges::find(edges_, 1, [](const auto& one) { return one.second.ahead; });
+  if (waited < next_warning_ || next == edges_.end()) return;
+  if (next->second.has_answered && !std::exchange(has_asked_, true)) {
+    next->second = {.ahead = 1};
+    next_warning_ = waited + kReplyTime;
+    return;
+  }
+  has_asked_ = false;
+  next_warning_ = 2 * waited;
+  if (next->second.has_answered) return;
+  dispatcher_.settings_.log.warn(roster_.introduce(next->first),
+                                 " has not come, or is stopped: still waiting after ",
+                                 time_spent());
 }
 
 // Every member asks its neighbours to answer afresh, and those of a missing rank name it.

@@ -45,14 +45,19 @@ class AgreementDispatcher final : public Connections::Client {
  private:
   friend class SurvivorAgreement;
 
+  struct Ended {
+    SurvivorMessage state;
+    bool was_left_out = false;  // so that it will not try again
+  };
+
   // Returns how the last try at an agreement ended, or null.
-  [[nodiscard]] const SurvivorMessage* last_state(std::uint64_t id) const;
+  [[nodiscard]] const Ended* last_try(std::uint64_t id) const;
 
   Engine& engine_;
   Connections& connections_;
   const Settings& settings_;
   std::map<std::uint64_t, SurvivorAgreement*> agreeing_;
-  std::deque<SurvivorMessage> ended_;  // newest first
+  std::deque<Ended> ended_;  // newest first
 };
 
 // Each member has a list of excluded ranks, which only grows: by ranks that it finds dead, and by
@@ -98,10 +103,13 @@ class SurvivorAgreement {
   void announce();
   bool send(int rank, bool wants_reply);
   void decide();
+  void tell_all();
 
   void exclude_the_dead();
   [[nodiscard]] bool is_dead(int rank);
   void check_time(Duration timeout);
+  void warn_if_due();
+  [[nodiscard]] std::string time_spent() const;
   void expire();
   void fail(const Error& error);
 
@@ -118,6 +126,7 @@ class SurvivorAgreement {
   Instant began_{};
   Instant next_repeat_{};
   Duration next_warning_{};
+  bool has_asked_ = false;  // whether the next rank is there, for that warning
   std::optional<Instant> expired_at_;
   std::optional<Error> error_;
   Condition changed_;

@@ -15,6 +15,7 @@ namespace sennit {
 namespace {
 
 thread_local Attachment* running_callback = nullptr;
+std::atomic<std::uint64_t> changes_of_members = 0;
 
 }  // namespace
 
@@ -97,6 +98,20 @@ void Attachment::run(const std::function<void()>& callback) {
 }
 
 Attachment* Attachment::current() { return running_callback; }
+
+// A callback that makes a change itself may go on to use the group.
+std::uint64_t Attachment::note_change_of_members() {
+  const std::uint64_t change = changes_of_members.fetch_add(1, std::memory_order_relaxed) + 1;
+  if (running_callback != nullptr) running_callback->last_change_ = change;
+  if (Place* place = Place::current()) place->last_change = change;
+  return change;
+}
+
+std::uint64_t Attachment::last_change_seen() {
+  if (running_callback != nullptr) return running_callback->last_change_;
+  const Place* place = Place::current();
+  return place != nullptr ? place->last_change : changes_of_members.load(std::memory_order_relaxed);
+}
 
 // One thread may drive several ranks, each with a Process of its own.
 bool Attachment::is_of(const Process* process) const {

@@ -53,6 +53,12 @@ class Attachment {
   // thread's own place there, or null.
   static Origin origin_in(const Sequencer& sequence, const Place* place, const Process& process);
 
+  // See the function of this name in sennit/detail.hpp.
+  static std::uint64_t note_change_of_members();
+  // The last change that had ended when the code that this thread runs was attached or queued.
+  // Outside such code, the last of all.
+  static std::uint64_t last_change_seen();
+
   [[nodiscard]] const Sequencer* home() const { return home_; }
   // Waits for earlier callbacks that could also issue collectives in `sequence` without a place.
   // Returns false if it ran out of patience. Call it without the engine's lock.
@@ -92,6 +98,7 @@ class Attachment {
   Registry* registry_;  // null once the callback has returned
   std::uint32_t generation_ = fork_generation();
   std::uint64_t code_;
+  std::uint64_t last_change_ = last_change_seen();
   // A callback that another attaches inherits these two: the program's thread that attached the
   // outermost one, and the number that orders it among all that the program has attached.
   std::uint64_t thread_;

@@ -17,7 +17,7 @@ std::vector<Handle> parse_handles(std::span<const std::string> texts) {
   std::vector<Handle> handles;
   std::map<ProcessId, std::size_t> places;
   for (const std::string& text : texts) {
-    std::optional<Handle> handle = Handle::parse(text);
+    std::optional<Handle> handle = Handle::parse(trimmed(text));
     if (!handle) {
       refuse("handle ", handles.size(), " of the list is not one of Sennit's, or has been cut or ",
              "altered");
@@ -45,6 +45,16 @@ detail::Endpoint& own_endpoint() {
 }  // namespace
 
 struct detail::Endpoint::State {
+  // A forked child leaves what it has inherited alone.
+  static std::shared_ptr<State> make() {
+    return {new State, [](State* state) {
+              if (!state->process || !state->process->is_inherited()) delete state;
+            }};
+  }
+  void use(std::shared_ptr<Process> chosen) {
+    process = std::move(chosen);
+    handle = {process->connector().self(), random_word()};
+  }
   void check_not_inherited() const {
     if (!process->is_inherited()) return;
     throw Error(Cause::closed, "this handle belongs to the process that forked this one");
@@ -56,12 +66,15 @@ struct detail::Endpoint::State {
   std::set<std::uint64_t> used_keys;
 };
 
-detail::Endpoint::Endpoint(const std::string& name, int rank)
-    : state_(new State, [](State* state) {
-        if (!state->process || !state->process->is_inherited()) delete state;
-      }) {
-  state_->process = register_process(state_, name, rank, Settings::from(process_environment()));
-  state_->handle = {state_->process->connector().self(), random_word()};
+detail::Endpoint::Endpoint(const std::string& name, int rank) : state_(State::make()) {
+  state_->use(register_process(state_, name, rank, Settings::from(process_environment())));
+}
+
+detail::Endpoint::Endpoint(const Group& group) : state_(State::make()) {
+  Member& member = Member::of(group);
+  const Roster& roster = member.state.roster;
+  state_->use(register_process(state_, roster.name, roster.rank, member.process().settings,
+                               member.membership.process()));
 }
 
 std::string detail::Endpoint::handle() const {

@@ -34,6 +34,7 @@ class Membership {
   std::vector<int> agree_on_survivors(std::span<const int> excluded, Duration timeout);
   Group shrink(std::span<const int> survivors, const GroupOptions& options);
   void retire();
+  [[nodiscard]] const std::shared_ptr<Process>& process() const;
 
   // Gives pending calls a few seconds from `since`, and more while they make progress, and then
   // leaves. Returns when they last made progress.

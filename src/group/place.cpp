@@ -1,6 +1,7 @@
 #include "group/place.hpp"
 
 #include "base/limits.hpp"
+#include "group/attachment.hpp"
 #include "group/member.hpp"
 #include "runtime/thread.hpp"
 
@@ -12,7 +13,9 @@ thread_local Place* current_place = nullptr;
 }  // namespace
 
 Place::Place(Member& member, Lane lane, Use use)
-    : Operation(member, lane, {.kind = Kind::callback}, {.async = true}), use(use) {
+    : Operation(member, lane, {.kind = Kind::callback}, {.async = true}),
+      use(use),
+      last_change(Attachment::last_change_seen()) {
   code_.reserve(1);  // so that code can be moved in without failing
 }
 

@@ -62,6 +62,7 @@ class Place final : public Operation, public Chained<Place> {
   [[nodiscard]] const Place* as_place() const override { return this; }
 
   const Use use;
+  std::uint64_t last_change;  // as in Attachment::last_change_seen(). Only its code uses it.
   bool is_ready = false;
   bool is_launched = false;
   bool runs_on_waiter = false;

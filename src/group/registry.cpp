@@ -115,11 +115,12 @@ std::shared_ptr<Member> register_member(int rank, int size, const GroupOptions& 
 
 std::shared_ptr<Process> register_process(const std::shared_ptr<const void>& user,
                                           const std::string& name, int rank,
-                                          const Settings& settings) {
+                                          const Settings& settings,
+                                          std::shared_ptr<Process> process) {
   auto& registry = per_process<Registry>();
   const std::scoped_lock lock(registry.mutex);
   std::erase_if(registry.entries, [](const auto& entry) { return entry.user.expired(); });
-  std::shared_ptr<Process> process = registry.find_process(rank, name, settings);
+  if (!process) process = registry.find_process(rank, name, settings);
   registry.entries.push_back({user, {}, process, name, rank});
   return process;
 }

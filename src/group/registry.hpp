@@ -24,6 +24,7 @@ std::shared_ptr<Member> register_member(int rank, int size, const GroupOptions& 
 // `user` lives.
 std::shared_ptr<Process> register_process(const std::shared_ptr<const void>& user,
                                           const std::string& name, int rank,
-                                          const Settings& settings);
+                                          const Settings& settings,
+                                          std::shared_ptr<Process> process = {});
 
 }  // namespace sennit

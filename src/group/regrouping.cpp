@@ -1,6 +1,7 @@
 // How groups are made without a store: of another group's members, or of processes that are known.
 #include <set>
 
+#include "group/attachment.hpp"
 #include "group/member.hpp"
 #include "group/registry.hpp"
 #include "sennit/detail.hpp"
@@ -38,6 +39,8 @@ Membership::Offshoot Membership::plan_subgroup(std::span<const int> ranks,
           std::move(known), key};
 }
 
+const std::shared_ptr<Process>& Membership::process() const { return member_.process_; }
+
 Group Membership::subgroup(std::span<const int> ranks, const GroupOptions& options) {
   Offshoot next = plan_subgroup(ranks, options,
                                 options.names_may_differ ? lineage_ : mix(lineage_, options.name));
@@ -50,7 +53,10 @@ Group Membership::join_once(std::shared_ptr<Process> process, std::span<const Me
   const Settings& settings = process->settings;
   std::shared_ptr<Member> member =
       register_member(rank, static_cast<int>(known.size()), options, settings, std::move(process));
-  member->membership.meet([known](Rendezvous& meeting) { meeting.join_once(known); });
+  member->membership.meet([&](Rendezvous& meeting) {
+    const Watch::Change change(member->watch(), known);
+    meeting.join_once(known);
+  });
   advise_nccl(*member);
   return Member::group_of(std::move(member));
 }
@@ -61,6 +67,7 @@ std::vector<int> Membership::agree_on_survivors(std::span<const int> excluded, D
     if (!roster.has(rank)) refuse("rank ", rank, " is not in a group of size ", roster.size());
   }
   const Engine::Guard guard(member_.engine());
+  const Watch::Change change(member_.watch(), roster.members());
   SurvivorAgreement agreement(member_.process().agreements(), roster, lineage_);
   return agreement.reach(excluded, timeout, member_.hooks().check_interrupt);
 }
@@ -95,5 +102,22 @@ Group detail::shrink(const Group& group, std::span<const int> survivors,
 }
 
 void detail::retire(const Group& group) { Member::of(group).membership.retire(); }
+
+std::vector<std::uint64_t> detail::processes_of(const Group& group) {
+  std::vector<std::uint64_t> ids;
+  for (const MemberInfo& one : Member::of(group).state.roster.members())
+    ids.push_back(one.process.id);
+  return ids;
+}
+
+bool detail::has_calls_to_finish(const Group& group) {
+  return !Member::of(group).membership.falls_idle(Clock::now());
+}
+
+std::uint64_t detail::note_change_of_members() { return Attachment::note_change_of_members(); }
+
+bool detail::is_in_callback_from_before(std::uint64_t change) {
+  return Attachment::last_change_seen() < change;
+}
 
 }  // namespace sennit

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "record/snapshot.hpp"
 
@@ -63,8 +64,14 @@ class Examination {
     }
     for (const Recording& recording : job.recordings) {
       look_for_failure(recording);
+      for (const LossNote& loss : recording.notes.losses) {
+        if (recording.has_regrouped_since(loss.time)) replaced_.insert(loss.process);
+      }
+    }
+    for (const Recording& recording : job.recordings) {
       for (const LossNote& loss : recording.notes.losses) look_at_loss(recording, loss);
-      if (!recording.has_left() && !recording.is_running) killed_.push_back(&recording);
+      const bool has_ended = !recording.has_left() && !recording.is_running;
+      if (has_ended && !replaced_.contains(recording.notes.process)) killed_.push_back(&recording);
     }
   }
 
@@ -109,7 +116,8 @@ class Examination {
     for (const GroupNote& group : recording.notes.groups) {
       if (!group.failure) continue;
       const double time = recording.at(group.failure->time);
-      const bool was_survived = active_at > time + kKillTime;
+      const bool was_survived =
+          active_at > time + kKillTime || recording.has_regrouped_since(group.failure->time);
       if (time >= (was_survived ? survived_at_ : failed_at_)) continue;
       (was_survived ? survived_ : failure_) = &*group.failure;
       (was_survived ? survived_at_ : failed_at_) = time;
@@ -119,7 +127,7 @@ class Examination {
   // A lost connection shows a death unless the process's own record shows otherwise.
   void look_at_loss(const Recording& witness, const LossNote& loss) {
     const double time = witness.at(loss.time);
-    if (time >= death_.time) return;
+    if (time >= death_.time || replaced_.contains(loss.process)) return;
     const auto known = by_process_.find(loss.process);
     if (known == by_process_.end()) {
       if (loss.rank < 0) return;
@@ -187,7 +195,8 @@ class Examination {
                         "there.")));
     }
     // A rank may name a death in the moment before it is killed itself.
-    const bool was_outlived = failure_ != nullptr && killed_.size() < job_.recordings.size();
+    const bool was_outlived =
+        failure_ != nullptr && killed_.size() + replaced_.size() < job_.recordings.size();
     if (death_.rank >= 0 &&
         (was_outlived || end_ >= death_.time + kSurvivalSeconds || killed_.size() < 2)) {
       return explain_death(death_);
@@ -331,6 +340,7 @@ class Examination {
   const Job& job_;
   std::map<std::uint64_t, const Recording*> by_process_;
   std::vector<const Recording*> killed_;  // those that ended without leaving their groups
+  std::set<std::uint64_t> replaced_;      // processes after whose end the job went on
   double end_ = -HUGE_VAL;                // the last sign of life
   bool is_running_ = false;
   const FailureNote* failure_ = nullptr;  // the first that its rank did not survive

@@ -155,6 +155,13 @@ bool Recording::has_left() const {
   return std::ranges::count(notes.groups, 0, &GroupNote::left) == 0;
 }
 
+bool Recording::has_regrouped_since(std::int64_t time) const {
+  return std::ranges::any_of(calls, [&](const TimedCall& call) {
+    const GroupNote* group = call.began > time ? group_of(call) : nullptr;
+    return group != nullptr && group->began > time && call.state == TimedCall::State::done;
+  });
+}
+
 Recording parse_record(std::string_view bytes, std::size_t most_calls) {
   const Header header = read_header(bytes);
   Recording recording;

@@ -163,7 +163,8 @@ std::optional<Failure> HangDetector::examine(WatchedGroup& group, PendingCall& c
     if (watch_.is_refused_by(peer)) notes.refuser = rank;
     if (auto failure = check_link(watch_, group, call, rank)) return failure;
     if (!probe_is_due || !probed_.emplace(rank, call.lane).second) continue;
-    watch_.probe(group, rank, call.lane);
+    watch_.probe(group, rank, call.lane,
+                 !takes_any(call) && (call.is_waited_for() || is_sequence(call.lane)));
     const bool lacks_link = !takes_any(call) && !group.state.channels.router().reaches(peer);
     const Connections& connections = watch_.connections();
     if (stuck > 2 * kSettleTime && (lacks_link || !connections.is_connected(peer))) {
@@ -242,7 +243,10 @@ std::optional<HangDetector::Reason> HangDetector::urgent_reason(const WatchedGro
   const std::vector<int> drained = drained_ranks(group, call);
   // A rank that has died sends no farewell, so there is nothing to wait for.
   const auto has_died = [&](int rank) { return group.has_died(rank); };
-  if (now - notes.since < kSettleTime && std::ranges::none_of(drained, has_died))
+  // A watch that hurries saw the call up to a tick before the others, whom its query should serve
+  // too.
+  const Duration lead = drained.empty() && now < group.hurry_until ? Watch::kTickPeriod : 0s;
+  if (now - notes.since < kSettleTime + lead && std::ranges::none_of(drained, has_died))
     return std::nullopt;
   if (!drained.empty()) return Reason{Reason::drained, true, drained.front()};
   return call.record.number != 0 || notes.refuser >= 0 ? sign_reason(notes, signs, now)

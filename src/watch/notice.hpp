@@ -42,7 +42,7 @@ namespace notice {
 struct Probe {
   static auto fields(auto& self) {
     return std::tie(self.group_handle, self.reply_handle, self.rank, self.own_rank, self.lane,
-                    self.call);
+                    self.call, self.is_blocked);
   }
   std::uint32_t group_handle = 0;
   std::uint32_t reply_handle = 0;
@@ -50,6 +50,7 @@ struct Probe {
   std::int32_t own_rank = 0;  // the receiver's
   Lane lane = Lane::cpu;
   Record call;
+  bool is_blocked = false;  // the sender waits for the receiver, and is in no change of members
 };
 
 struct Farewell {

@@ -5,6 +5,7 @@
 #include "base/codec.hpp"
 #include "base/limits.hpp"
 #include "runtime/thread.hpp"
+#include "watch/departed_rank.hpp"
 #include "watch/disagreement.hpp"
 
 namespace sennit {
@@ -200,15 +201,16 @@ void Watch::announce_if_quiet(WatchedGroup& group) {
   }
 }
 
-void Watch::probe(WatchedGroup& group, int rank, Lane lane) {
+void Watch::probe(WatchedGroup& group, int rank, Lane lane, bool is_blocked) {
   const Roster& roster = group.roster;
   if (rank == roster.rank || group.has_gone(rank)) return;
   const Journal& journal = group.state.journals[is_sequence(lane) ? index_of(lane) : 0];
   const Record* latest = journal.find(journal.started());
-  send_or_dial(roster[rank].process,
-               notice::Probe{roster[rank].group_handle, group.state.channels.group_handle(),
-                             roster.rank, rank, is_sequence(lane) ? lane : Lane::cpu,
-                             latest != nullptr ? *latest : Record{}});
+  send_or_dial(
+      roster[rank].process,
+      notice::Probe{roster[rank].group_handle, group.state.channels.group_handle(), roster.rank,
+                    rank, is_sequence(lane) ? lane : Lane::cpu,
+                    latest != nullptr ? *latest : Record{}, is_blocked && changes_.empty()});
 }
 
 void Watch::send_or_dial(const ProcessInfo& peer, const Notice& notice) {
@@ -379,12 +381,31 @@ const ProcessInfo* Watch::find_process(ProcessId id) const {
   return nullptr;
 }
 
+// After an error this process waits for `waiter` to join it in a new group. If that rank is waiting
+// here for a call that this process has given up making, neither could ever go on.
+void Watch::release_if_recovering(WatchedGroup& group, int waiter) {
+  const ProcessId process = group.roster[waiter].process.id;
+  const auto has_waiter = [process](std::span<const MemberInfo> members) {
+    return std::ranges::any_of(members, [&](const auto& one) { return one.process.id == process; });
+  };
+  const std::optional<Failure> error = last_error();
+  if (!error || group.state.failure || !std::ranges::any_of(changes_, has_waiter)) return;
+  for (const PendingCall& call : group.state.pending) {
+    if (!call.is_dispensable()) return;
+  }
+  fail(group.state,
+       secondary(*error, concat("After that error ", group.roster.introduce(group.roster.rank),
+                                " began a change of members, and gave up group ",
+                                in_quotes(group.roster.name), '.')));
+}
+
 void Watch::receive(ProcessId from, const notice::Probe& probe) {
   if (WatchedGroup* group = find(probe.group_handle)) {
     if (!group->roster.has(probe.rank) || !is_sequence(probe.lane)) return;
     if (group->said_farewell) return say_farewell(*group, probe.rank);
     // The sender may be waiting for room on a link that nobody here is polling.
     router_.engine().catch_up();
+    if (probe.is_blocked) release_if_recovering(*group, probe.rank);
     if (group->state.failure) {
       send_notice(connections_, from, notice::Failed{probe.reply_handle, *group->state.failure});
     }

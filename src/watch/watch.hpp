@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <map>
 #include <optional>
 #include <set>
@@ -17,6 +18,22 @@ namespace sennit {
 class Watch final : public Connections::Client, JobQuery::Client {
  public:
   using Groups = std::map<std::uint32_t, WatchedGroup>;  // by group handle
+
+  static constexpr Duration kTickPeriod = 50ms;
+
+  // Says, for as long as it lives, that a thread waits to make a new group with `members`.
+  class Change {
+   public:
+    Change(Watch& watch, std::span<const MemberInfo> members)
+        : watch_(watch), place_(watch.changes_.insert(watch.changes_.end(), members)) {}
+    Change(const Change&) = delete;
+    Change& operator=(const Change&) = delete;
+    ~Change() { watch_.changes_.erase(place_); }
+
+   private:
+    Watch& watch_;
+    std::list<std::span<const MemberInfo>>::iterator place_;
+  };
 
   Watch(Timers& timers, Connections& connections, Router& router, const Settings& settings);
 
@@ -63,7 +80,7 @@ class Watch final : public Connections::Client, JobQuery::Client {
   void accept(GroupState& state, const Failure& failure, ProcessId from = 0);
 
   // Tells a member of this rank's latest call. Dials a control connection if there is none.
-  void probe(WatchedGroup& group, int rank, Lane lane);
+  void probe(WatchedGroup& group, int rank, Lane lane, bool is_blocked = false);
   // Dials a member again, and asks it to dial back.
   void request_link(const WatchedGroup& group, int rank);
   // Returns true if the process's host has refused the last control connection to it.
@@ -91,8 +108,6 @@ class Watch final : public Connections::Client, JobQuery::Client {
   std::function<std::optional<Pace>()> own_pace = [] { return std::nullopt; };
 
  private:
-  static constexpr Duration kTickPeriod = 50ms;
-
   // What is kept of a closed group, for members that ask afterwards.
   struct ClosedGroup {
     std::uint32_t group_handle;
@@ -106,6 +121,7 @@ class Watch final : public Connections::Client, JobQuery::Client {
   void warn_of_unseen_disagreement(const WatchedGroup& group) const;
   void send_or_dial(const ProcessInfo& peer, const Notice& notice);
   [[nodiscard]] CallProgress last_progress(const WatchedGroup& group) const;
+  void release_if_recovering(WatchedGroup& group, int waiter);
   void announce_if_quiet(WatchedGroup& group);
   void spread_failure(const GroupState& state, ProcessId except);
   void compare(WatchedGroup& group, Lane lane, const Record& theirs);
@@ -151,6 +167,7 @@ class Watch final : public Connections::Client, JobQuery::Client {
   Timer local_error_timer_;
   bool active_ = false;  // whether anything has happened since the last tick
   int quiet_ticks_ = 0;
+  std::list<std::span<const MemberInfo>> changes_;
   bool has_last_error_ = false;
   Failure last_error_;
   std::uint64_t errors_given_ = 0;

@@ -72,7 +72,7 @@ def test_a_group_from_a_store_and_one_from_handles_work_side_by_side():
         own = np.frombuffer(Group.own_handle().encode().ljust(4096), np.uint8)
         world.all_gather(own, everyones := np.empty((2, 4096), np.uint8))
         handles = {row.tobytes().decode().strip() for row in everyones}
-        group = Group.from_handles(handles, -(2**63), timeout=TIMEOUT)
+        group = Group.from_handles(handles, -(2**62), timeout=TIMEOUT)
         assert group.rank == sorted(handles).index(Group.own_handle())
         check_usable(group)
         check_usable(world)
@@ -96,7 +96,7 @@ def test_wrong_arguments_are_refused_and_show_no_handle(run):
         ]:
             with failing("invalid_argument", f"(?s)^(?!.*{own[10:30]}).*{words}"):
                 Group.from_handles(given, epoch)
-        group = Group.from_handles(handles, 0, timeout=TIMEOUT)
+        group = Group.from_handles([f"{one}\n" for one in handles], 0, timeout=TIMEOUT)
         with failing("invalid_argument", "epoch 0 was already used"):
             Group.from_handles(handles, 0)
         check_usable(group)

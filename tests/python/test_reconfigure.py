@@ -13,6 +13,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import ErrorType
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import ranks
 from faults import after_all_have_joined, die, fails
@@ -293,6 +295,122 @@ def test_a_change_ends_another_threads_wait():
         me.check([1, 0])
 
     run(2, body)
+
+
+def test_a_callback_from_before_a_change_cannot_call_the_group_after_it():
+    attached = event()
+
+    def body(me):
+        me.enter(0, [0, 1])
+        running, changed = threading.Event(), threading.Event()
+
+        def late(_):
+            running.set()
+            changed.wait()
+            for call in (dist.all_reduce, lambda x: dist.send(x, 1)):
+                with fails("closed", [], "since this callback was attached"):
+                    call(torch.full((5,), 1000.0))
+
+        if me.number == 0:
+            future = dist.all_reduce(torch.ones(1), async_op=True).get_future().then(late)
+            attached.set()
+            running.wait()
+        else:
+            attached.wait()
+            dist.all_reduce(torch.ones(1))
+        me.regroup(1, [0, 1])
+        changed.set()
+        if me.number == 0:
+            future.wait()
+        me.check([0, 1])
+        dist.barrier(async_op=True).get_future().then(lambda _: check_all_reduce()).wait()
+
+    run(2, body)
+
+
+def test_a_call_that_overlaps_a_change_fails():
+    tried = event()
+
+    def body(me):
+        me.enter(0, [0, 1])
+        if me.number == 1:
+            tried.wait()
+            return me.enter(1, [1, 0])
+        thread = threading.Thread(target=me.regroup, args=(1, [1, 0]))
+        thread.start()
+        while me.backend._changes < 2:
+            time.sleep(0.01)
+        with pytest.raises(dist.DistBackendError, match=r"reconfiguring|since this call began"):
+            dist.broadcast(torch.zeros(8)[::2], 0)
+        tried.set()
+        thread.join()
+        me.check([1, 0])
+
+    run(2, body)
+
+
+def test_a_rank_that_waits_in_another_group_for_a_survivor_is_released():
+    def body(me):
+        me.enter(0, ALL)
+        pair = dist.new_group([0, 1])
+        after_all_have_joined(victim=2)
+        with fails("dead", [2]):
+            dist.barrier(pair if me.number == 0 else None)
+        me.enter(1, [0, 1])
+
+    run(3, body, dying=[2])
+
+
+def test_other_groups_keep_their_members_under_their_new_global_ranks():
+    def body(me):
+        me.enter(0, ALL)
+        pair = dist.new_group([0, 1])
+        me.enter(1, [2, 1, 0])
+        if me.number != 2:
+            assert dist.get_rank(pair) == me.number
+            dist.broadcast(x := torch.tensor([me.number]), src=2, group=pair)
+            assert x.item() == 0
+
+    run(3, body)
+
+
+def test_dtensor_forgets_the_meshes_of_before():
+    def body(me):
+        for uuid, members in enumerate([ALL, [1, 2, 0]]):
+            me.enter(uuid, members)
+            mesh = init_device_mesh("cpu", (3,))
+            whole = distribute_tensor(torch.arange(6.0), mesh, [Replicate()]) + 1
+            assert whole.redistribute(mesh, [Shard(0)]).full_tensor().tolist() == [1, 2, 3, 4, 5, 6]
+
+    run(3, body)
+
+
+def test_only_the_default_group_is_reconfigured():
+    def body(me):
+        me.enter(0, [0, 1])
+        group = dist.new_group()
+        with fails("invalid_argument", [], "reconfigure the default group"):
+            dist._reconfigure(1, [dist._get_reconfigure_handle(group)], group=group)
+        check_all_reduce(group)
+
+    run(2, body)
+
+
+def test_a_shrunk_group_keeps_its_links_when_it_is_reconfigured():
+    def body(rank):
+        _old = dist.group.WORLD
+        dist.barrier()
+        if rank == 0:
+            return
+        dist.shrink_group([0])
+        check_all_reduce()
+        before, handles = descriptors(), [None] * 2
+        dist.all_gather_object(handles, dist._get_reconfigure_handle())
+        dist._reconfigure(0, handles[::-1]).wait()
+        check_all_reduce()
+        assert descriptors() <= before
+
+    ranks.run(3, body)
 
 
 def descriptors():

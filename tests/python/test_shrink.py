@@ -1,6 +1,7 @@
 """Survivors carry on without the ranks that have died."""
 
 import socket
+import threading
 import time
 from datetime import timedelta
 
@@ -14,6 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 from faults import after_all_have_joined, die, fails
 from ranks import GROUP_TIMEOUT, check_all_reduce, event, run
 from training import assert_same_weights, model, train
+
+GRID = [[[0, 1], [2, 3]], [[0, 2], [1, 3]]]
 
 
 def check_members(own, members, group=None):
@@ -97,7 +100,7 @@ def test_a_rank_dies_while_the_others_shrink():
         shrinking[rank].set()
         shrink_group([1])
         check_members(rank, [0, 2, 4])
-        assert dist.get_process_group_ranks(dist.group.WORLD) == [0, 2, 4]
+        assert dist.get_process_group_ranks(dist.group.WORLD) == [0, 1, 2]
 
     run(5, body, dying=[1, 3])
 
@@ -180,3 +183,49 @@ def test_a_message_from_before_is_never_received_after():
         assert x.item() == 2
 
     run(3, body, dying=[2])
+
+
+def test_a_rank_that_was_left_out_says_so_after_its_excluder_has_died():
+    told = event()
+
+    def body(rank):
+        lose(3)
+        if rank == 0:
+            threading.Thread(target=lambda: told.wait() and die()).start()
+            shrink_group([1, 3])
+        elif rank == 1:
+            with fails("disagreement", [1]):
+                shrink_group([3])
+            told.set()
+        else:
+            told.wait()
+            time.sleep(0.2)
+            shrink_group([0, 3])
+            check_members(rank, [2])
+
+    run(4, body, dying=[0, 3])
+
+
+def test_abort_ends_a_shrink_that_waits():
+    def body(rank):
+        lose(2)
+        if rank == 0:
+            threading.Timer(0.3, dist.group.WORLD.abort).start()
+            with fails("closed", [], "aborted"):
+                shrink_group([2], shrink_flags=SHRINK_ABORT)
+
+    run(3, body, dying=[2])
+
+
+@pytest.mark.parametrize("call", ["all_reduce", "recv"])
+def test_a_rank_that_waits_in_another_group_for_a_survivor_is_released(call):
+    def body(rank):
+        row, column = (dist.new_subgroups_by_enumeration(lists)[0] for lists in GRID)
+        after_all_have_joined(victim=3)
+        with fails("dead", [3]):
+            dist.all_reduce(x := torch.ones(1), group=column)
+            dist.recv(x, 1, row) if call == "recv" and rank == 0 else dist.all_reduce(x, group=row)
+        shrink_group([3])
+        check_members(rank, [0, 1, 2])
+
+    run(4, body, dying=[3])

@@ -79,6 +79,31 @@ TEST_F(Verdicts, AFailureThatWasSurvivedDoesNotHideALaterDeath) {
   expect_verdict(job(), Cause::dead, {1}, {"survived an earlier failure: rank 0"});
 }
 
+// Rank 0 dies, and the others go on without it.
+Group& go_on(Rank& own, Group& world) {
+  if (own.rank == 0) die();
+  require(error_of([&] { world.barrier(); }).has_value(), "the world fails");
+  Group& rest = own.groups.emplace_back(world.subgroup(std::array{1, 2, 3}));
+  check_sum(rest);
+  return rest;
+}
+
+TEST_F(Verdicts, SurvivorsThatGoOnAreSaidTo) {
+  Processes four = ranks(4);
+  four.leave = true;
+  expect_returned(four.run_joined(go_on), {0});
+  expect_verdict(job(), Cause::dead, {0}, {"died before doing its part", "Some ranks went on"});
+}
+
+TEST_F(Verdicts, ADeathThatWasSurvivedDoesNotHideALaterOne) {
+  std::ignore = ranks(4).run_joined([](Rank& own, Group& world) {
+    Group& rest = go_on(own, world);
+    if (own.rank == 3) die();
+    rest.barrier();
+  });
+  expect_verdict(job(), Cause::dead, {3}, {"survived an earlier failure: rank 0"});
+}
+
 TEST_F(Verdicts, ADeathIsKnownWithoutTheDeadRanksRecord) {
   std::ignore = ranks(2).run_joined([&](Rank& own, Group& /*world*/) {
     if (own.rank == 1) {

@@ -20,8 +20,10 @@ inline const record::Recording& recording_of(const record::Job& job, int rank) {
 class Recorded : public testing::Test {
  protected:
   [[nodiscard]] Processes ranks(int count, std::set<int> absent = {}) const {
-    return {{placed(count), {.timeout = 5min}, {{"SENNIT_RECORD", folder.path}}},
-            std::move(absent)};
+    // Ranks that are killed within moments of a death seem to have been killed with it.
+    return {.job = {placed(count), {.timeout = 5min}, {{"SENNIT_RECORD", folder.path}}},
+            .absent = std::move(absent),
+            .linger = 200ms};
   }
 
   [[nodiscard]] record::Job job() const {

@@ -13,6 +13,14 @@ SENNIT_OVER_EACH_LINK(Lifecycle);
 
 const bool kIsSanitized = __sanitizer_get_current_allocated_bytes != nullptr;
 
+// The C library counts the chunks in a thread's cache as in use, and a full cache cannot grow.
+void fill_allocator_cache() {
+  std::vector<std::vector<char>> chunks;
+  for (std::size_t size = 24; size <= 1032; size += 16) {
+    for (int count = 0; count < 16; ++count) chunks.emplace_back(size);
+  }
+}
+
 struct Holdings {
   static Holdings now() {
     Holdings held;
@@ -26,6 +34,7 @@ struct Holdings {
       // A sanitizer's own mappings come and go.
       held.mappings += !kIsSanitized || line.find("memfd:") != std::string::npos ? 1 : 0;
     }
+    fill_allocator_cache();
     held.bytes = kIsSanitized ? __sanitizer_get_current_allocated_bytes()
                               : mallinfo2().uordblks + mallinfo2().hblkhd;
     return held;

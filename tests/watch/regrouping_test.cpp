@@ -56,6 +56,28 @@ TEST_P(Regrouping, AFrozenRankIsNamedByAll) {
   expect_blame(outcomes, Cause::late, 4, {"has not made the call, or is stopped"});
 }
 
+TEST_P(Regrouping, ALoneSurvivorNeedNotHaveBeenConnectedToTheDead) {
+  const auto outcomes = ranks(6).run_joined([](Rank& own, Group& world) {
+    if (own.rank != 0) kill(getpid(), SIGKILL);
+    require(agree(world, {}) == std::vector{0}, "one is left");
+  });
+  expect_returned(outcomes, {1, 2, 3, 4, 5});
+}
+
+TEST_P(Regrouping, ARankThatStopsAfterItHasAnsweredIsWarnedOf) {
+  Processes four = ranks(4, {2});
+  four.job.environment["SENNIT_WARN_SECONDS"] = "1";
+  expect_returned(four.run_joined([](Rank& own, Group& world) {
+    if (own.rank == 1 || own.rank == 2) std::thread([&world] { agree(world, {}); }).detach();
+    if (own.rank == 2) {
+      std::this_thread::sleep_for(300ms);
+      kill(getpid(), SIGSTOP);
+    }
+    while (own.log_of(1).find("warning: rank 2 ") == std::string::npos) usleep(10'000);
+  }),
+                  {2});
+}
+
 TEST_P(Regrouping, ANewcomerJoinsByItsHandle) {
   const auto outcomes = ranks(3).run([](Rank& own) {
     // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread

@@ -59,7 +59,9 @@ std::string row_json(int rank, const Recording* recording, bool with_calls) {
     return json::object({{"rank", json::number(rank)}, {"state", json::text("no record")}});
   const bool has_call = !recording->calls.empty();
   const TimedCall last = has_call ? recording->calls.back() : TimedCall();
-  const auto is_failed = [](const GroupNote& group) { return group.failure.has_value(); };
+  const auto is_failed = [recording](const GroupNote& group) {
+    return group.failure && !recording->has_regrouped_since(group.failure->time);
+  };
   const char* state = recording->is_running                                     ? "running"
                       : std::ranges::any_of(recording->notes.groups, is_failed) ? "failed"
                       : recording->has_left()                                   ? "left"
