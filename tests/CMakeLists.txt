@@ -16,7 +16,7 @@ function(sennit_add_test name)
   endif()
   set_target_properties(test_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT SENNIT_INTERFACES=lo)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "SENNIT_INTERFACES=lo;NCCL_IB_DISABLE=1")
 endfunction()
 
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -1,4 +1,4 @@
-"""The paths and faults of a link over TCP, as `sennit status` and `sennit doctor` show them."""
+"""The paths and faults of a link over a network, as `sennit status` and `sennit doctor` show them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,17 +6,20 @@ from typing import Any
 
 @dataclass
 class NetworkPath:
-    """A pair of addresses on which a link has had connections."""
+    """A pair of addresses, or of RDMA ports, on which a link has had connections."""
 
     interface: str  # the rank's own
     remote: str
     connections: int
     bytes_sent: int
     fault: str  # why it is not in use, if it is not
+    rdma: bool = False
 
     def describe(self) -> str:
         count = f" ({self.connections} connections)" if self.connections > 1 else ""
-        return f"{self.interface} to {self.remote}{count}{f': {self.fault}' if self.fault else ''}"
+        way = f"RDMA {self.interface}" if self.rdma else self.interface
+        way += f" to {self.remote}" if self.remote else ""
+        return f"{way}{count}{f': {self.fault}' if self.fault else ''}"
 
 
 @dataclass

@@ -71,10 +71,15 @@ bool read_nccl_debug(Settings& settings, Value value) {
   return true;
 }
 
+// RDMA connections are set up over TCP, and fall back to it.
 bool read_links(Settings& settings, Value value) {
-  return read_choices(
-      std::array{Choice{"shm", &settings.allow_shm}, Choice{"tcp", &settings.allow_tcp}},
+  const bool is_valid = read_choices(
+      std::array{Choice{"shm", &settings.allow_shm}, Choice{"tcp", &settings.allow_tcp},
+                 Choice{"rdma", &settings.asks_for_rdma}},
       lower_case(value) == "both" ? "shm,tcp" : value);
+  settings.allow_rdma = settings.asks_for_rdma;
+  settings.allow_tcp |= settings.allow_rdma;
+  return is_valid;
 }
 
 bool read_cuda_paths(Settings& settings, Value value) {
@@ -144,12 +149,17 @@ constexpr std::array kVariables{
                to.has_one_gpu_queue = value == "1";
                return true;
              }},
+    Variable{"NCCL_IB_DISABLE",
+             [](Settings& to, Value value) {
+               to.allow_rdma = !truth_of(value).value_or(false);
+               return true;
+             }},
     Variable{"NCCL_HOSTID", read_text<&Settings::host>},
     Variable{"GLOO_SOCKET_IFNAME", read_text<&Settings::interfaces>},
     Variable{"NCCL_SOCKET_IFNAME", read_text<&Settings::interfaces>},
     Variable{"SENNIT_INTERFACES", read_text<&Settings::interfaces>},
     Variable{"SENNIT_LOG", read_log, "error, warn, info or debug"},
-    Variable{"SENNIT_LINKS", read_links, "shm, tcp or shm,tcp"},
+    Variable{"SENNIT_LINKS", read_links, "a list from shm, rdma and tcp"},
     Variable{"SENNIT_CUDA_PATHS", read_cuda_paths, "a list from staged, device and nccl"},
     Variable{"SENNIT_CUDA_WAIT", read_cuda_wait, "host or stream"},
     Variable{"SENNIT_PORTS", read_ports, "a range of ports, such as 40000-40100"},
@@ -170,9 +180,11 @@ constexpr std::array kVariables{
              "1 or 0"},
 };
 
-// The variables that are kept in Settings::nccl, for cuda/nccl_config.cpp to interpret.
-constexpr std::array kNcclVariables{"NCCL_CONF_FILE", "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL",
-                                    "NCCL_SOCKET_IFNAME"};
+// The variables that are kept in Settings::nccl, for cuda/nccl_config.cpp and links/verbs/ports.cpp
+// to interpret.
+constexpr std::array kNcclVariables{"NCCL_CONF_FILE",     "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL",
+                                    "NCCL_SOCKET_IFNAME", "NCCL_IB_HCA",      "NCCL_IB_GID_INDEX",
+                                    "NCCL_IB_TC",         "NCCL_IB_SL",       "NCCL_IB_PKEY"};
 
 // The entry that export_once() added. Its compare-exchange pairs with the load in
 // process_environment().

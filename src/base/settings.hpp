@@ -38,6 +38,8 @@ struct Settings {
   Log log;
   bool allow_shm = true;
   bool allow_tcp = true;
+  bool allow_rdma = true;
+  bool asks_for_rdma = false;  // SENNIT_LINKS names it
   bool allow_staged = true;
   bool allow_device = true;
   bool allow_nccl = true;

@@ -112,7 +112,7 @@ const DialFailure* Connector::failure(ProcessId peer, Purpose purpose) const {
   const auto entry = failures_.find({peer, purpose});
   if (entry == failures_.end()) return nullptr;
   const DialFailure& failure = entry->second.first;
-  const tcp::Session* known = session({peer, purpose});
+  const network::Session* known = session({peer, purpose});
   const bool is_given_up = known == nullptr || (known->is_abandoned && purpose == Purpose::watch);
   return failure.is_local_error || is_given_up ? &failure : nullptr;
 }
@@ -202,7 +202,7 @@ void Connector::dial(const ProcessInfo& peer, Purpose purpose) {
       return !attempt.route || is_better(attempt.route->to.ip);
     });
   };
-  const tcp::Session* broken = session(key);
+  const network::Session* broken = session(key);
   if (broken == nullptr) {
     // The address of the control connection is known to work, so it is tried first.
     if (const ControlConnection* known = control(peer.id)) {

@@ -67,7 +67,7 @@ class Connector final : public Connections {
   // The remaining functions are for the Healer.
 
   // Null if there is no control connection or link for `key`, or if it is shared memory.
-  [[nodiscard]] tcp::Session* session(Key key) const;
+  [[nodiscard]] network::Session* session(Key key) const;
   // Closes the control connection or link.
   void end_session(Key key, const std::string& reason);
   // Tells the clients if the control connection has been abandoned, or has come back since.
@@ -111,7 +111,8 @@ class Connector final : public Connections {
   [[nodiscard]] bool exists(Key key) const;
   [[nodiscard]] Terms terms_for(Key key) const;
   std::optional<Terms> decide(const Handshake& handshake, Instant began);
-  [[nodiscard]] bool has_room_for_path(const tcp::Session& session, const Handshake& made) const;
+  [[nodiscard]] bool has_room_for_path(const network::Session& session,
+                                       const Handshake& made) const;
   void install(Handshake& handshake);
   void open_session(Key key, std::uint64_t session_id);
   void report_fallback(const Handshake& handshake, const ProcessInfo* peer,

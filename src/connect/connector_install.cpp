@@ -3,7 +3,7 @@
 
 #include "base/hash.hpp"
 #include "connect/connector.hpp"
-#include "links/tcp/tcp_link.hpp"
+#include "links/network/network_link.hpp"
 
 namespace sennit {
 namespace {
@@ -37,7 +37,7 @@ bool Connector::send(ProcessId peer, Topic topic, std::string_view message) {
   return true;
 }
 
-tcp::Session* Connector::session(Key key) const {
+network::Session* Connector::session(Key key) const {
   if (key.second == Purpose::watch) {
     ControlConnection* connection = control(key.first);
     return connection != nullptr ? &connection->session() : nullptr;
@@ -55,12 +55,12 @@ const ProcessInfo* Connector::find_process(ProcessId id) const {
 
 bool Connector::exists(Key key) const {
   if (key.second > Purpose::data) return false;
-  if (const tcp::Session* known = session(key)) return known->is_sound();
+  if (const network::Session* known = session(key)) return known->is_sound();
   return key.second == Purpose::data && router_.link_to(key.first) != nullptr;
 }
 
 Terms Connector::terms_for(Key key) const {
-  const tcp::Session* known = session(key);
+  const network::Session* known = session(key);
   return known != nullptr ? Terms{known->id, known->given_up()} : Terms{};
 }
 
@@ -69,7 +69,7 @@ std::optional<Terms> Connector::decide(const Handshake& handshake, Instant began
   const Key key{handshake.peer, handshake.purpose};
   // Nobody may have read the link since it was reset.
   if (key.second != Purpose::watch && session(key) != nullptr) router_.engine().catch_up();
-  tcp::Session* known = session(key);
+  network::Session* known = session(key);
   if (known != nullptr && known->id != handshake.terms.session) {
     // The peer has ended a session that it had before this handshake. One that it has confirmed
     // since is only news that these Terms are too old for.
@@ -88,10 +88,10 @@ std::optional<Terms> Connector::decide(const Handshake& handshake, Instant began
 }
 
 // Both ends may have dialled the same path.
-bool Connector::has_room_for_path(const tcp::Session& session, const Handshake& made) const {
-  const tcp::Path& path = made.path;
+bool Connector::has_room_for_path(const network::Session& session, const Handshake& made) const {
+  const network::Path& path = made.path;
   const auto own = std::ranges::find(self_.addresses, path.own, &Address::ip);
-  return session.connections().size() < tcp::kMostConnections &&
+  return session.sockets().size() < network::kMostConnections &&
          session.count_on(path) < connections_for(own != self_.addresses.end() ? own->megabits : 0);
 }
 
@@ -99,7 +99,7 @@ void Connector::install(Handshake& handshake) {
   const std::uint64_t session_id = handshake.terms.session;
   const ProcessId id = handshake.peer;
   const Key key = session_key({id, handshake.purpose});
-  const tcp::Session* old = session(key);
+  const network::Session* old = session(key);
   const bool is_new = old == nullptr || old->id != session_id;
   // This end has given the link up since it sent its Terms.
   if (is_new && handshake.purpose == Purpose::path) return end_dial({id, Purpose::path});
@@ -116,7 +116,7 @@ void Connector::install(Handshake& handshake) {
   }
   if (is_new) open_session(key, session_id);
   try {
-    tcp::Session& kept = *session(key);
+    network::Session& kept = *session(key);
     kept.give_up(handshake.terms.given_up);
     kept.add(std::move(handshake.stream), handshake.connection_id(), handshake.path,
              handshake.dialled);
@@ -138,7 +138,7 @@ void Connector::report_condition(ProcessId peer) {
 void Connector::open_session(Key key, std::uint64_t session_id) {
   const ProcessId id = key.first;
   if (key.second == Purpose::data) {
-    return router_.attach(std::make_unique<TcpLink>(router_.peer(id), session_id));
+    return router_.attach(std::make_unique<NetworkLink>(router_.peer(id), session_id));
   }
   const auto on_message = [this, id](std::string_view message) {
     if (message.empty() || static_cast<unsigned char>(message[0]) >= clients_.size()) {
@@ -169,7 +169,7 @@ void Connector::end_session(Key key, const std::string& reason) {
 void Connector::report_fallback(const Handshake& handshake, const ProcessInfo* peer,
                                 const std::vector<Attempt>& attempts) {
   if (handshake.is_local || session({handshake.peer, handshake.purpose}) != nullptr) return;
-  const tcp::Path& path = handshake.path;
+  const network::Path& path = handshake.path;
   const auto used = std::ranges::find(self_.addresses, path.own, &Address::ip);
   if (used != self_.addresses.end() && !used->preferred &&
       !std::exchange(warned_of_interface_, true)) {

@@ -32,15 +32,16 @@ BlockRef ControlConnection::lease(std::size_t size) {
 
 void ControlConnection::take_back(Block& block) noexcept { ::operator delete(&block); }
 
-void ControlConnection::on_added(tcp::Connection& connection) {
+void ControlConnection::on_added(network::Connection& connection) {
   again_.fire_within(0s);
-  subscriptions_.try_emplace(connection.descriptor(), loop_, connection.stream.socket(), [this] {
+  const Descriptor& socket = dynamic_cast<network::SocketConnection&>(connection).stream.socket();
+  subscriptions_.try_emplace(socket.get(), loop_, socket, [this] {
     session_.note_readable();
     serve();
   });
 }
 
-void ControlConnection::on_removed(tcp::Connection& connection) noexcept {
+void ControlConnection::on_removed(network::Connection& connection) noexcept {
   subscriptions_.erase(connection.descriptor());
   // Its frames must go again on any other connection.
   if (!subscriptions_.empty()) run_handler([this] { again_.fire_within(0s); });
@@ -60,7 +61,7 @@ void ControlConnection::write() {
   try {
     while (!rest.empty()) {
       Frame frame{};
-      frame.length = static_cast<std::uint32_t>(std::min(rest.size(), tcp::kLargestGathered));
+      frame.length = static_cast<std::uint32_t>(std::min(rest.size(), network::kLargestGathered));
       if (session_.send(frame, {.data = rest.data()}) == Sent::no_room) break;
       rest = rest.subspan(frame.length);
     }
@@ -74,7 +75,7 @@ void ControlConnection::write() {
 }
 
 void ControlConnection::watch_for_room() {
-  for (const auto& connection : session_.connections()) {
+  for (const auto& connection : session_.sockets()) {
     const bool has_output =
         connection->has_backlog() || (!output_.empty() && session_.has_window());
     subscriptions_.at(connection->descriptor())
@@ -99,7 +100,7 @@ void ControlConnection::serve() {
       again_.fire_within(0s);
       break;
     }
-    for (const auto& connection : session_.connections()) {
+    for (const auto& connection : session_.sockets()) {
       if (connection->stream.awaits_rest_of_record()) session_.on_change();
     }
     return write();

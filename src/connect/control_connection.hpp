@@ -5,14 +5,14 @@
 #include <map>
 #include <string_view>
 
-#include "links/tcp/session.hpp"
+#include "links/network/session.hpp"
 #include "net/message_stream.hpp"
 #include "runtime/event_loop.hpp"
 
 namespace sennit {
 
-// The messages form a stream of bytes, which a tcp::Session carries, over TCP or a Unix socket.
-class ControlConnection final : tcp::Session::Owner, Lender {
+// The messages form a stream of bytes, which a network::Session carries, over TCP or a Unix socket.
+class ControlConnection final : network::Session::Owner, Lender {
  public:
   // `on_broken` says that a message has been lost. It is the last call, and may destroy the
   // ControlConnection.
@@ -27,9 +27,9 @@ class ControlConnection final : tcp::Session::Owner, Lender {
   void settle();
   [[nodiscard]] bool is_settled() const;
   // The addresses in use, or in last use.
-  [[nodiscard]] tcp::Path path() const { return session_.current_path(); }
-  [[nodiscard]] tcp::Session& session() { return session_; }
-  [[nodiscard]] const tcp::Session& session() const { return session_; }
+  [[nodiscard]] network::Path path() const { return session_.current_path(); }
+  [[nodiscard]] network::Session& session() { return session_; }
+  [[nodiscard]] const network::Session& session() const { return session_; }
 
   bool is_announced = false;  // the connector's clients have last heard that it is connected
 
@@ -38,8 +38,8 @@ class ControlConnection final : tcp::Session::Owner, Lender {
   BlockRef lease(std::size_t size) override;
   void take_back(Block& block) noexcept override;
   void received(const Frame& frame, const std::byte* payload, BlockRef& block) override;
-  void on_added(tcp::Connection& connection) override;
-  void on_removed(tcp::Connection& connection) noexcept override;
+  void on_added(network::Connection& connection) override;
+  void on_removed(network::Connection& connection) noexcept override;
   void on_output(bool /*needs_transmit*/) noexcept override {}
 
   void serve();
@@ -52,7 +52,7 @@ class ControlConnection final : tcp::Session::Owner, Lender {
   std::string output_;  // what the session has not yet taken
   MessageReader reader_;
   std::size_t taken_in_turn_ = 0;
-  tcp::Session session_;
+  network::Session session_;
   std::map<int, EventLoop::Subscription> subscriptions_;
   Timer again_;  // serves input that no socket signals, and retries writes
 };

@@ -60,7 +60,7 @@ Handshake::State Handshake::advance() try {
     fail_handshake("another user's process answered");
   }
   // A socket that is reset forgets its addresses, so they are noted early.
-  if (!is_local && path.remote == Ip{}) path = tcp::Path::of(stream.socket());
+  if (!is_local && path.remote == Ip{}) path = network::Path::of(stream.socket());
   if (awaited_ == Awaited::first_byte && !take_first_byte()) return State::under_way;
   const std::array sizes{sizeof(Hello), kProofSize, test_pattern().size(), Terms::kSize};
   while (true) {
@@ -204,7 +204,7 @@ void Handshake::take_proof(std::string_view proof) {
   }
   if (dialled) output_ += proof_of(token_, self_.secret, own_, theirs_);
   if (theirs_.version != kProtocolVersion) fail_on_version();
-  if (!has_connected()) path = tcp::Path::of(stream.socket());
+  if (!has_connected()) path = network::Path::of(stream.socket());
   if (purpose > Purpose::probe || !has_connected() || theirs_.nonce == 0)
     fail_handshake(kNotSennit);
   peer = theirs_.from;

@@ -8,8 +8,8 @@
 
 #include "connect/hello.hpp"
 #include "connect/process_info.hpp"
+#include "links/network/connection.hpp"
 #include "links/shm/shm_link.hpp"
-#include "links/tcp/connection.hpp"
 
 namespace sennit {
 
@@ -79,7 +79,7 @@ class Handshake {
   Purpose purpose = Purpose::watch;
   std::optional<OwnRing> own_ring;
   std::optional<PeerMemory> peer_memory;
-  tcp::Path path;  // set once the socket has connected
+  network::Path path;  // set once the socket has connected
   // The other end's, once a decision is awaited. Once it is made, `session` is the decider's.
   Terms terms;
 

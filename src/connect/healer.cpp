@@ -7,7 +7,7 @@
 namespace sennit {
 namespace {
 
-using FaultKind = tcp::Fault::Kind;
+using FaultKind = network::Fault::Kind;
 
 constexpr Duration kLookPeriod = 250ms;
 constexpr Duration kFirstMendingPause = 10ms;
@@ -24,17 +24,21 @@ Healer::Healer(Timers& timers, Connector& connector, Router& router, const Setti
     : connector_(connector),
       router_(router),
       settings_(settings),
+      rdma_(router.arena(), settings),
       routine_timer_(timers, [this] { look_at_all(); }),
       urgent_timer_(timers, [this] { look_at_urgent(); }) {}
 
-void Healer::look_after(Key key, tcp::Session& session) {
+void Healer::look_after(Key key, network::Session& session) {
   if (entries_[key].session_id != session.id) entries_.erase(key);
   Entry& entry = entries_[key];
   entry.session_id = session.id;
   entry.is_owed = true;
+  entry.last_used = Clock::now();
   session.on_change = [this, key] { look_soon(key); };
   if (session.current_path().is_tcp()) note_use();
-  if (entry.broken_since || session.connections().size() > 1) look_soon(key);
+  if (entry.broken_since || session.sockets().size() > 1 ||
+      (key.second == Purpose::data && rdma_.is_wanted()))
+    look_soon(key);
 }
 
 void Healer::look_soon(Key key) noexcept try {
@@ -64,8 +68,8 @@ void Healer::look_at_all() {
   for (auto entry = entries_.begin(); entry != entries_.end();) {
     const Key key = entry->first;
     goes_on |= look_at(key, true);
-    const tcp::Session* session = connector_.session(key);
-    if (session != nullptr) extra += std::max<std::size_t>(session->connections().size(), 1) - 1;
+    const network::Session* session = connector_.session(key);
+    if (session != nullptr) extra += std::max<std::size_t>(session->sockets().size(), 1) - 1;
     entry = entries_.upper_bound(key);
   }
   extra_connections_ = extra;
@@ -83,7 +87,7 @@ bool Healer::look_at(Key key, bool is_routine) {
   const auto found = entries_.find(key);
   if (found == entries_.end()) return false;
   Entry& entry = found->second;
-  tcp::Session* session = connector_.session(key);
+  network::Session* session = connector_.session(key);
   if (session == nullptr || session->id != entry.session_id) {
     entries_.erase(found);
     return false;
@@ -124,6 +128,7 @@ bool Healer::look_at(Key key, bool is_routine) {
   if (key.second == Purpose::watch) connector_.report_condition(key.first);
   if (now - session->primary()->made_at > kProvenAfter) entry.broken_since.reset();
   if (key.second == Purpose::data) {
+    add_rdma(key.first, entry, *session);
     add_path(key, entry, *session);
   } else {
     probe_host(entry, key.first);
@@ -132,7 +137,7 @@ bool Healer::look_at(Key key, bool is_routine) {
 }
 
 // Dials a session that has no sound connection. Returns true while that is worth going on with.
-bool Healer::mend(Key key, Entry& entry, tcp::Session& session) {
+bool Healer::mend(Key key, Entry& entry, network::Session& session) {
   const Instant now = Clock::now();
   const std::optional<Connector::Round> round = connector_.round(key);
   const bool is_dialling = round && round->last_start;
@@ -174,9 +179,9 @@ bool Healer::mend(Key key, Entry& entry, tcp::Session& session) {
 
 // A connection that breaks is no death. The evidence for one is that the process's socket was
 // closed, or that nothing listens where the process did, and that it answers on no other path.
-bool Healer::has_gone(Key key, const Entry& entry, const tcp::Session& session) const {
+bool Healer::has_gone(Key key, const Entry& entry, const network::Session& session) const {
   const Instant now = Clock::now();
-  const tcp::Session::PathHistory& last = *session.last_failed();
+  const network::Session::PathHistory& last = *session.last_failed();
   const FaultKind kind = last.fault.kind;
   const bool is_past_grace = now - entry.lost_at >= kGoneGrace;
   if (!entry.peer) return kind == FaultKind::reset && is_past_grace;
@@ -204,7 +209,7 @@ bool Healer::has_answered_at(const ProcessInfo& peer, const Ip& remote) const {
   const auto probed = answering_.find(peer.network);
   if (probed != answering_.end() && probed->second.contains(remote.bytes)) return true;
   return std::ranges::any_of(std::array{Purpose::watch, Purpose::data}, [&](Purpose purpose) {
-    const tcp::Session* session = connector_.session({peer.id, purpose});
+    const network::Session* session = connector_.session({peer.id, purpose});
     return session != nullptr && std::ranges::any_of(session->paths(), [&](const auto& used) {
              return used.was_dialled && used.path.remote == remote;
            });
@@ -219,11 +224,11 @@ Duration Healer::time_broken(Key key) const {
 }
 
 Duration Healer::silence(Key key) const {
-  const tcp::Session* session = connector_.session(key);
+  const network::Session* session = connector_.session(key);
   const auto entry = entries_.find(key);
   if (session == nullptr || entry == entries_.end() || entry->second.is_frozen) return 0s;
-  Duration unanswered = session->connections().empty() ? 0s : kForever;
-  for (const auto& one : session->connections()) unanswered = std::min(unanswered, one->silence());
+  Duration unanswered = session->sockets().empty() ? 0s : kForever;
+  for (const auto& one : session->sockets()) unanswered = std::min(unanswered, one->silence());
   return std::max(unanswered, time_broken(key));
 }
 
@@ -236,8 +241,8 @@ std::optional<Outage> Healer::outage(ProcessId peer) const {
     return entry != entries_.end() && entry->second.is_frozen;
   };
   if (length == 0s || is_frozen(Purpose::watch) || is_frozen(Purpose::data)) return std::nullopt;
-  const tcp::Session& session = *connector_.session(key);
-  const tcp::Session::PathHistory* last = session.last_failed();
+  const network::Session& session = *connector_.session(key);
+  const network::Session::PathHistory* last = session.last_failed();
   const bool is_silent =
       last == nullptr || (session.primary() != nullptr && session.primary()->silence() > 0s);
   Outage outage{length, "\nIts host acknowledges nothing: it is down, or the network to it is."};

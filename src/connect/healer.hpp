@@ -6,9 +6,11 @@
 #include <set>
 #include <vector>
 
+#include "connect/backoff.hpp"
 #include "connect/connections.hpp"
+#include "connect/rdma_dialler.hpp"
+#include "links/network/session.hpp"
 #include "links/router.hpp"
-#include "links/tcp/session.hpp"
 
 namespace sennit {
 
@@ -26,7 +28,7 @@ class Healer {
   Healer(Timers& timers, Connector& connector, Router& router, const Settings& settings);
 
   // Called when a session has been given a connection.
-  void look_after(Key key, tcp::Session& session);
+  void look_after(Key key, network::Session& session);
   // Called when something has happened to a session, or to an attempt to connect it.
   void look_soon(Key key) noexcept;
   // Called when sessions may be in use.
@@ -42,16 +44,6 @@ class Healer {
   [[nodiscard]] bool has_answered_at(const ProcessInfo& peer, const Ip& remote) const;
 
  private:
-  // When to dial again.
-  struct Backoff {
-    void note_try(Duration first, Duration longest) {
-      pause = std::clamp(2 * pause, first, longest);
-      next = Clock::now() + pause;
-    }
-
-    Instant next{};
-    Duration pause{};
-  };
   // What is known of the path to one of a peer's addresses, beyond the session's history of it.
   struct PathState {
     Backoff backoff;
@@ -84,25 +76,28 @@ class Healer {
     Instant routes_found{};
     std::map<decltype(Ip::bytes), PathState> paths;
     std::uint64_t reconnections = 0;
+    RdmaDialler::Paths rdma;
   };
 
   void look_at_all();
   void look_at_urgent();
   bool look_at(Key key, bool is_routine);
   [[nodiscard]] bool is_awaited(Key key) const;
-  bool mend(Key key, Entry& entry, tcp::Session& session);
-  [[nodiscard]] bool has_gone(Key key, const Entry& entry, const tcp::Session& session) const;
+  bool mend(Key key, Entry& entry, network::Session& session);
+  [[nodiscard]] bool has_gone(Key key, const Entry& entry, const network::Session& session) const;
 
-  void report_changes(Key key, Entry& entry, const tcp::Session& session);
+  void report_changes(Key key, Entry& entry, const network::Session& session);
+  void add_rdma(ProcessId id, Entry& entry, network::Session& session);
   void probe_host(Entry& entry, ProcessId id);
-  void add_path(Key key, Entry& entry, tcp::Session& session);
-  [[nodiscard]] bool wants(const ProcessInfo& peer, const tcp::Session& session,
+  void add_path(Key key, Entry& entry, network::Session& session);
+  [[nodiscard]] bool wants(const ProcessInfo& peer, const network::Session& session,
                            const Route& route) const;
-  bool may_warn_of(const Ip& own, tcp::Fault::Kind kind);
+  bool may_warn_of(const Ip& own, network::Fault::Kind kind);
 
   Connector& connector_;
   Router& router_;
   const Settings& settings_;
+  RdmaDialler rdma_;
   std::map<Key, Entry> entries_;
   // By ProcessInfo::network, the addresses at which a host has answered a probe.
   std::map<std::uint64_t, std::set<decltype(Ip::bytes)>> answering_;
@@ -111,7 +106,7 @@ class Healer {
   Timer urgent_timer_;
   bool is_used_ = false;
   std::size_t extra_connections_ = 0;  // beyond one for each link, at the last routine look
-  std::map<std::pair<std::string, tcp::Fault::Kind>, Instant> warned_at_;  // by interface
+  std::map<std::pair<std::string, network::Fault::Kind>, Instant> warned_at_;  // by interface
 };
 
 }  // namespace sennit

@@ -7,7 +7,7 @@
 namespace sennit {
 namespace {
 
-using PathHistory = tcp::Session::PathHistory;
+using PathHistory = network::Session::PathHistory;
 
 // Paths are dialled only for a link that has been used within this time.
 constexpr Duration kRecentUse = 1s;
@@ -25,23 +25,23 @@ constexpr Duration kWarningInterval = 60s;
 // A link that has had no path for this long is reported as down.
 constexpr Duration kDownAfter = 500ms;
 
-std::size_t count_to(const tcp::Session& session, const Ip& remote) {
+std::size_t count_to(const network::Session& session, const Ip& remote) {
   return static_cast<std::size_t>(std::ranges::count_if(
-      session.connections(), [&](const auto& one) { return one->path.remote == remote; }));
+      session.sockets(), [&](const auto& one) { return one->path.remote == remote; }));
 }
 
-void add_paths(LinkReport& report, const tcp::Session& session, const ProcessInfo& self) {
+void add_paths(LinkReport& report, const network::Session& session, const ProcessInfo& self) {
   report.paths.clear();
   for (const PathHistory& used : session.paths()) {
     const std::size_t count = session.count_on(used.path);
     PathReport& path = report.paths.emplace_back(PathReport{
         self.interface_with(used.path.own), used.path.remote.text(),
         static_cast<std::uint8_t>(count), used.bytes_sent, count == 0 ? describe(used.fault) : ""});
-    for (const auto& connection : session.connections()) {
+    for (const auto& connection : session.sockets()) {
       if (connection->path != used.path) continue;
       path.bytes_sent += connection->taken();
       if (connection->silence() > kDownAfter)
-        path.fault = describe(tcp::Fault{tcp::Fault::Kind::silent});
+        path.fault = describe(network::Fault{network::Fault::Kind::silent});
     }
   }
 }
@@ -49,7 +49,7 @@ void add_paths(LinkReport& report, const tcp::Session& session, const ProcessInf
 }  // namespace
 
 // All links through an interface meet its fault, and one warning speaks for them.
-bool Healer::may_warn_of(const Ip& own, tcp::Fault::Kind kind) {
+bool Healer::may_warn_of(const Ip& own, network::Fault::Kind kind) {
   const Instant now = Clock::now();
   const auto [entry, is_first] =
       warned_at_.try_emplace({connector_.self().interface_with(own), kind}, now);
@@ -58,19 +58,19 @@ bool Healer::may_warn_of(const Ip& own, tcp::Fault::Kind kind) {
   return true;
 }
 
-void Healer::report_changes(Key key, Entry& entry, const tcp::Session& session) {
+void Healer::report_changes(Key key, Entry& entry, const network::Session& session) {
   if (session.last_failed() == nullptr) return;
   const ProcessInfo& self = connector_.self();
   const Log& log = settings_.log;
   const auto who = [&entry] { return entry.peer ? entry.peer->host_and_pid() : "another process"; };
-  const auto where = [&self](const tcp::Path& path) {
+  const auto where = [&self](const network::Path& path) {
     return concat(self.interface_with(path.own), " (", path.own.text(), " here, ",
                   path.remote.text(), " there)");
   };
   for (const PathHistory& used : session.paths()) {
     PathState& state = entry.paths[used.path.remote.bytes];
     if (std::exchange(state.checksum_failures, used.checksum_failures) < used.checksum_failures &&
-        may_warn_of(used.path.own, tcp::Fault::Kind::damaged)) {
+        may_warn_of(used.path.own, network::Fault::Kind::damaged)) {
       log.warn("data from ", who(), " was damaged on its way through ", where(used.path),
                ". It is sent again, and no result is affected. If this recurs, suspect that "
                "network's cards, cables and switches.");
@@ -87,10 +87,10 @@ void Healer::report_changes(Key key, Entry& entry, const tcp::Session& session) 
     // A path that was only reset is usually back at once, and one that was closed belongs to a
     // process that is ending. After an outage, all paths may be back.
     const bool is_replaced = session.primary()->made_at >= used.failed_at;
-    const bool was_silent = used.fault.kind == tcp::Fault::Kind::silent;
+    const bool was_silent = used.fault.kind == network::Fault::Kind::silent;
     if (entry.broken_since && !is_replaced) state.was_outage = true;
     const bool is_lost = (was_silent && !state.was_outage) ||
-                         (state.has_failed_dial && used.fault.kind != tcp::Fault::Kind::closed);
+                         (state.has_failed_dial && used.fault.kind != network::Fault::Kind::closed);
     // The path that takes over must have shown that it works.
     const std::uint64_t arrivals = session.received() + session.acknowledged();
     if (!state.arrivals_at_loss) state.arrivals_at_loss = arrivals;
@@ -100,7 +100,7 @@ void Healer::report_changes(Key key, Entry& entry, const tcp::Session& session) 
         concat("the path to ", who(), " through ", where(used.path),
                " has stopped working: ", describe(used.fault), ". Using ",
                self.interface_with(session.current_path().own), " until it works again.");
-    if (may_warn_of(used.path.own, tcp::Fault::Kind::silent)) {
+    if (may_warn_of(used.path.own, network::Fault::Kind::silent)) {
       log.warn(text);
     } else {
       log.info(text);
@@ -114,27 +114,29 @@ void Healer::report_changes(Key key, Entry& entry, const tcp::Session& session) 
 }
 
 // Returns true if the link should have another connection on `route`.
-bool Healer::wants(const ProcessInfo& peer, const tcp::Session& session, const Route& route) const {
+bool Healer::wants(const ProcessInfo& peer, const network::Session& session,
+                   const Route& route) const {
   // Other interfaces than those that the user named serve only while none of those does.
   if (!route.obstacle.empty() || !route.from || !route.is_preferred()) return false;
   const std::size_t count = count_to(session, route.to.ip);
   if (count == 0 && session.has_used(route.to.ip)) return true;
   const bool is_local = peer.network == connector_.self().network;
-  if (is_local || !session.carries_bulk() || extra_connections_ >= kMostExtraConnections)
+  if (is_local || !session.lead()->is_socket || !session.carries_bulk() ||
+      extra_connections_ >= kMostExtraConnections)
     return false;
   if (count > 0) return count < connections_for(std::min(route.to.megabits, route.from->megabits));
   // A route adds nothing if both of its interfaces are in use, as with a second address of each.
-  const auto is_in_use = [&](const ProcessInfo& end, const Ip& ip, Ip tcp::Path::* side) {
-    return std::ranges::any_of(session.connections(), [&](const auto& connection) {
+  const auto is_in_use = [&](const ProcessInfo& end, const Ip& ip, Ip network::Path::* side) {
+    return std::ranges::any_of(session.sockets(), [&](const auto& connection) {
       return end.interface_with(connection->path.*side) == end.interface_with(ip);
     });
   };
-  return !is_in_use(connector_.self(), route.from->ip, &tcp::Path::own) ||
-         !is_in_use(peer, route.to.ip, &tcp::Path::remote);
+  return !is_in_use(connector_.self(), route.from->ip, &network::Path::own) ||
+         !is_in_use(peer, route.to.ip, &network::Path::remote);
 }
 
 // Dials one path at a time, so that each is chosen in the light of those that exist.
-void Healer::add_path(Key key, Entry& entry, tcp::Session& session) {
+void Healer::add_path(Key key, Entry& entry, network::Session& session) {
   const Instant now = Clock::now();
   const bool lacks_path = std::ranges::any_of(session.paths(), [&](const PathHistory& used) {
     return count_to(session, used.path.remote) == 0;
@@ -176,6 +178,15 @@ void Healer::add_path(Key key, Entry& entry, tcp::Session& session) {
   }
 }
 
+void Healer::add_rdma(ProcessId id, Entry& entry, network::Session& session) {
+  const auto name = [this, id] {
+    const ProcessInfo* peer = connector_.find_process(id);
+    return peer != nullptr ? peer->host_and_pid() : "another process";
+  };
+  const bool is_in_use = Clock::now() - entry.last_used <= kRecentUse;
+  rdma_.look_at({session, entry.rdma, name}, connector_.self().id < id && is_in_use);
+}
+
 // A refusal is evidence of a death only at an address that has led to the host's processes. If the
 // path in use goes silent, it is too late to find out which do. So each host is probed once.
 void Healer::probe_host(Entry& entry, ProcessId id) {
@@ -206,11 +217,12 @@ std::vector<LinkReport> Healer::reports() const {
   std::vector<LinkReport> found;
   // A peer's control connection comes before its data link.
   for (const auto& [key, entry] : entries_) {
-    const tcp::Session* session = connector_.session(key);
+    const network::Session* session = connector_.session(key);
     if (session == nullptr || !session->current_path().is_tcp()) continue;
     if (found.empty() || found.back().peer != key.first) found.emplace_back().peer = key.first;
     LinkReport& report = found.back();
     add_paths(report, *session, connector_.self());
+    RdmaDialler::add_to(report, entry.rdma);
     report.reconnections += session->reconnections();
     for (const PathHistory& used : session->paths())
       report.checksum_failures += used.checksum_failures;

@@ -13,7 +13,8 @@ std::string LinkReport::json(int rank) const {
                                   {"remote", json::text(printable(path.remote))},
                                   {"connections", json::number(int{path.connections})},
                                   {"bytes_sent", json::number(path.bytes_sent)},
-                                  {"fault", json::text(printable(path.fault))}}));
+                                  {"fault", json::text(printable(path.fault))},
+                                  {"rdma", json::boolean(path.is_rdma)}}));
   }
   return json::object({{"peer", json::number(rank)},
                        {"paths", json::list(items)},

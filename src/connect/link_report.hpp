@@ -1,4 +1,4 @@
-// What a process says about its connections over TCP to one other.
+// What a process says about its connections over a network to one other.
 #pragma once
 
 #include <algorithm>
@@ -13,14 +13,16 @@ namespace sennit {
 
 struct PathReport {
   static auto fields(auto& self) {
-    return std::tie(self.interface, self.remote, self.connections, self.bytes_sent, self.fault);
+    return std::tie(self.interface, self.remote, self.connections, self.bytes_sent, self.fault,
+                    self.is_rdma);
   }
 
-  std::string interface;         // the reporting process's own
+  std::string interface;         // the reporting process's own, or its RDMA port
   std::string remote;            // the address
   std::uint8_t connections = 0;  // that are sound
   std::uint64_t bytes_sent = 0;
   std::string fault;  // why the path is not in use, if it is not
+  bool is_rdma = false;
 };
 
 // The counts cover the data link and the control connection. The paths are those of the data link,

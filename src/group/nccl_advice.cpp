@@ -13,7 +13,7 @@ std::string interface_in_use(const Member& member) {
   const Connector& connector = member.process().connector();
   const std::vector<Address>& addresses = connector.self().addresses;
   for (const ProcessId peer : connector.connected_peers()) {
-    const tcp::Path path = connector.control(peer)->path();
+    const network::Path path = connector.control(peer)->path();
     if (!path.is_tcp() || std::ranges::count(addresses, path.remote, &Address::ip) > 0) continue;
     const auto address = std::ranges::find(addresses, path.own, &Address::ip);
     if (address != addresses.end()) return address->interface;

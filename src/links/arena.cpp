@@ -58,7 +58,10 @@ Arena::Trimmed Arena::trim() {
     Block& block = blocks_[next_to_trim_];
     if (begin == end || block.place % kSlabSize == 0) end_run(block.place);
     const bool is_spare = block.references == 0;
-    if (is_spare && block.idle_trims == kReleased - 1) new_bytes += block.size;
+    if (is_spare && block.idle_trims == kReleased - 1) {
+      on_trim(block);
+      new_bytes += block.size;
+    }
     if (is_spare && block.idle_trims < kReleased) ++block.idle_trims;
     if (is_spare && block.idle_trims == kReleased) {
       end = block.place + block.size;

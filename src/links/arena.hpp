@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -77,6 +78,9 @@ class Arena final : public Lender {
   // Gives the pages of blocks that have been spare since the last call back to the system. The
   // blocks keep their addresses, and get new pages when they are next written.
   Trimmed trim();
+
+  // Called before a block loses its pages.
+  std::function<void(const Block&)> on_trim = [](const Block&) {};
 
  private:
   static constexpr std::size_t kSmallestBlock = 128;

@@ -13,7 +13,7 @@
 namespace sennit {
 
 class Peer;
-namespace tcp {
+namespace network {
 class Session;
 }
 
@@ -104,7 +104,7 @@ class Link : public Source {
   // Returns the least time that a frame takes to arrive. This may take a system call.
   [[nodiscard]] virtual Duration latency() const { return {}; }
   // Returns the session of a link whose connections can be made again, or else null.
-  [[nodiscard]] virtual tcp::Session* session() { return nullptr; }
+  [[nodiscard]] virtual network::Session* session() { return nullptr; }
   // Returns true if the link can be destroyed: it has closed, and no BlockRef refers to its memory.
   [[nodiscard]] virtual bool is_drained() const;
   // Returns a phrase such as "shared memory" or "TCP from ... to ...".

@@ -28,10 +28,10 @@ inline PathReport path_report(const Group& group, int rank, const std::string& i
 inline void break_sockets(const Group& group, int rank, Purpose purpose, void (*fault)(int)) {
   const Member& member = Member::of(group);
   const Engine::Guard guard(member.engine());
-  const tcp::Session* session =
+  const network::Session* session =
       member.process().connector().session({member.state.roster[rank].process.id, purpose});
   require(session != nullptr, "there is a session");
-  for (const auto& connection : session->connections()) fault(connection->descriptor());
+  for (const auto& connection : session->sockets()) fault(connection->descriptor());
 }
 
 // Sums until `holds` is true on every rank.

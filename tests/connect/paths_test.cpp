@@ -113,7 +113,7 @@ TEST_F(TwoInterfaces, SendAgainWhatTheReceiverDroppedWithItsConnection) {
       own.await("sent");
       std::this_thread::sleep_for(1500ms);
       for (const int host : {0, 1}) network->firewall(host, "iifname net1 drop");
-      tcp::Session& session =
+      network::Session& session =
           *member.process().connector().session({member.state.roster[1].process.id, Purpose::data});
       session.give_up(session.paths().front().path.remote);
     }

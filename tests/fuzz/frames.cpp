@@ -3,7 +3,7 @@
 
 #include "fuzz/fuzz.hpp"
 #include "links/group_channels.hpp"
-#include "links/tcp/tcp_link.hpp"
+#include "links/network/network_link.hpp"
 
 namespace sennit::fuzz {
 namespace {
@@ -20,8 +20,8 @@ struct IdleJob final : Job {
 // the place of each that is zero.
 std::string with_checksums(std::string bytes, std::uint32_t connection_id) {
   const std::span all = std::as_writable_bytes(std::span(bytes));
-  for (std::size_t at = 1; at + sizeof(tcp::Header) <= all.size();) {
-    tcp::Header header;
+  for (std::size_t at = 1; at + sizeof(network::Header) <= all.size();) {
+    network::Header header;
     std::memcpy(&header, &all[at], sizeof header);
     const ConstBytes rest = all.subspan(at + sizeof header);
     if (header.payload_sum == 0 && header.frame.length <= rest.size()) {
@@ -35,9 +35,9 @@ std::string with_checksums(std::string bytes, std::uint32_t connection_id) {
   return bytes;
 }
 
-void add_frame(std::string& bytes, tcp::Number number, Lane lane, FrameKind kind,
+void add_frame(std::string& bytes, network::Number number, Lane lane, FrameKind kind,
                std::uint64_t label, const std::string& payload, std::uint32_t handle = 0) {
-  tcp::Header header{.number = number};
+  network::Header header{.number = number};
   header.frame.group_handle = number != 0 ? 1 : handle;
   header.frame.source = 1;
   header.frame.lane = static_cast<std::uint32_t>(lane) % 16;
@@ -63,7 +63,7 @@ std::string sample_frames() {
   add_frame(bytes, 5, Lane::bulk, FrameKind::data, 1, data);
   add_frame(bytes, 6, Lane::envelopes, FrameKind::cts, 1, "");
   add_frame(bytes, 0, Lane::cpu, FrameKind::data, 6, "padding");
-  add_frame(bytes, 0, Lane::cpu, FrameKind::data, 1001, "", tcp::Header::kGivenUp);
+  add_frame(bytes, 0, Lane::cpu, FrameKind::data, 1001, "", network::Header::kGivenUp);
   return bytes;
 }
 
@@ -73,7 +73,7 @@ void take_frames(std::string_view bytes) {
   static std::vector<std::byte> large(kEagerLimit + 1);
   const Engine::Guard guard(engine);
   Router router(engine, arena, 1);
-  router.attach(std::make_unique<TcpLink>(router.peer(kPeer), 1));
+  router.attach(std::make_unique<NetworkLink>(router.peer(kPeer), 1));
   Link& link = *router.link_to(kPeer);
   // Two connections bring the same frames, so that each frame also arrives as a duplicate.
   std::array<Descriptor, 2> far_ends;

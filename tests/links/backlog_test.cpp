@@ -1,4 +1,4 @@
-#include "links/tcp/backlog.hpp"
+#include "links/network/backlog.hpp"
 
 #include <deque>
 #include <random>
@@ -11,7 +11,7 @@ namespace {
 TEST(Backlog, KeepsItsBytesInOrderThroughAnySteps) {
   const ByteVector source = patterned(1000);
   std::mt19937 random(1);  // NOLINT(*-msc32-c, *-msc51-cpp, *-random-generator-seed): repeatable
-  tcp::Backlog backlog;
+  network::Backlog backlog;
   std::deque<std::byte> model;
   for (int step = 0; step < 5000; ++step) {
     const auto bytes = std::span(source).subspan(random() % 900, 1 + random() % 100);
@@ -36,7 +36,7 @@ TEST(Backlog, KeepsItsBytesInOrderThroughAnySteps) {
 TEST(Backlog, HoldsABlockUntilAllOfItIsConsumed) {
   Arena arena;
   const BlockRef block = arena.lease(100);
-  tcp::Backlog backlog;
+  network::Backlog backlog;
   backlog.hold({block.bytes(), block});
   backlog.consume(99);
   EXPECT_FALSE(block.is_writable());

@@ -26,7 +26,7 @@ class Sessions : public testing::Test {
 
 TEST_F(Sessions, FindEveryAlteredByteBeforeItIsUsed) {
   const ByteVector payload = patterned(20);
-  const std::size_t size = sizeof(tcp::Header) + payload.size();
+  const std::size_t size = sizeof(network::Header) + payload.size();
   for (std::size_t place = 0; place < size; ++place) {
     Wire& wire = connect();
     run(wire);
@@ -47,7 +47,7 @@ TEST_F(Sessions, DoNotShowAnAlteredPayloadToAnInlineCall) {
   Wire& wire = connect();
   ASSERT_TRUE(ends[0].send(patterned(20)));
   ends[0].session.flush();
-  wire.move(0, 100, sizeof(tcp::Header) + 3);
+  wire.move(0, 100, sizeof(network::Header) + 3);
   const Link::Front* front = ends[1].session.peek();
   ASSERT_NE(front, nullptr);
   EXPECT_EQ(front->payload, nullptr);
@@ -91,7 +91,7 @@ TEST_F(Sessions, LetNoLateCopyWriteToAReceivesBuffer) {
   slow.move(0, 1000);
   while (ends[1].step()) {
   }
-  ends[0].session.give_up(tcp::Session::GivenUp{1});
+  ends[0].session.give_up(network::Session::GivenUp{1});
   run(connect());
   ASSERT_TRUE(ends[1].payloads == std::vector<ByteVector>{payload});
   const ByteVector buffer = ends[1].posted;
@@ -108,10 +108,10 @@ TEST_F(Sessions, LearnOnOneConnectionThatAnotherWasDropped) {
   Wire& spare = connect();
   ASSERT_TRUE(ends[0].send(payload));
   ends[0].step();
-  ends[1].session.give_up(tcp::Session::GivenUp{1});
+  ends[1].session.give_up(network::Session::GivenUp{1});
   run(spare);
   EXPECT_TRUE(ends[1].payloads == std::vector<ByteVector>{payload});
-  EXPECT_EQ(ends[0].session.connections().size(), 1U);
+  EXPECT_EQ(ends[0].session.sockets().size(), 1U);
 }
 
 TEST_F(Sessions, KeepNoMoreThanTheirWindow) {
@@ -124,8 +124,8 @@ TEST_F(Sessions, KeepNoMoreThanTheirWindow) {
     wire.move(0);
     for (SessionEnd& end : ends) end.step();
   }
-  EXPECT_LE(taken, tcp::kWindow);
-  EXPECT_GE(taken, tcp::kWindow - payload.size());
+  EXPECT_LE(taken, network::kWindow);
+  EXPECT_GE(taken, network::kWindow - payload.size());
   run(wire);
   EXPECT_EQ(ends[0].session.acknowledged(), ends[0].session.sent());
   EXPECT_TRUE(ends[0].send(payload));
@@ -192,8 +192,8 @@ TEST(SessionsOnBadWires, DeliverEachFrameOnceAndInOrder) {
 }
 
 TEST(RateMeter, IgnoresStallsBurstsAndIdleTime) {
-  constexpr std::uint64_t kSample = tcp::RateMeter::kSampleBytes;
-  tcp::RateMeter meter;
+  constexpr std::uint64_t kSample = network::RateMeter::kSampleBytes;
+  network::RateMeter meter;
   Instant now{};
   std::uint64_t position = 0;
   for (const Duration time : std::vector<Duration>{1us, 10ms, 10ms, 900ms, 10ms, 900ms, 900ms}) {

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "links/helpers.hpp"
-#include "links/tcp/session.hpp"
+#include "links/network/session.hpp"
 #include "net/socket.hpp"
 
 namespace sennit::test {
@@ -21,7 +21,7 @@ inline std::array<Descriptor, 2> narrow_pair(int room = 4096) {
 
 // Keeps the payloads that arrive. Those of frames with an odd label go straight to a buffer, as
 // when a receive has been posted.
-struct SessionEnd final : tcp::Session::Owner {
+struct SessionEnd final : network::Session::Owner {
   BlockRef lease(std::size_t size) override { return arena.lease(size); }
   std::byte* destination(const Frame& frame) override {
     return frame.label % 2 == 1 ? posted.data() : nullptr;
@@ -30,8 +30,8 @@ struct SessionEnd final : tcp::Session::Owner {
     payloads.emplace_back(payload, payload + frame.length);
     direct += payload == posted.data() ? 1 : 0;
   }
-  void on_added(tcp::Connection& /*connection*/) override {}
-  void on_removed(tcp::Connection& /*connection*/) noexcept override {}
+  void on_added(network::Connection& /*connection*/) override {}
+  void on_removed(network::Connection& /*connection*/) noexcept override {}
   void on_output(bool /*needs_transmit*/) noexcept override {}
 
   bool send(ConstBytes bytes, std::uint64_t label = 0) {
@@ -51,13 +51,13 @@ struct SessionEnd final : tcp::Session::Owner {
   std::vector<ByteVector> payloads;
   int direct = 0;
   bool lends = false;
-  tcp::Session session{*this, 1};
+  network::Session session{*this, 1};
 };
 
 // A connection between two sessions, whose bytes move only when they are told to.
 class Wire {
  public:
-  Wire(tcp::Session& one, tcp::Session& other, std::uint64_t id) {
+  Wire(network::Session& one, network::Session& other, std::uint64_t id) {
     for (const int side : {0, 1}) {
       auto [near, far] = narrow_pair(100'000);
       (side == 0 ? one : other).add(Stream(std::move(near)), id, {}, side == 0);

@@ -30,6 +30,7 @@ Placement placed(int ranks, int hosts) {
 Group Job::join(Store& store, int rank) const {
   Environment own = environment;
   own.try_emplace("SENNIT_INTERFACES", "lo");
+  own.try_emplace("NCCL_IB_DISABLE", "1");
   own.try_emplace("SENNIT_HOST", concat("h", placement[static_cast<std::size_t>(rank)]));
   return Membership::join(store, rank, static_cast<int>(placement.size()), options,
                           Settings::from(own));

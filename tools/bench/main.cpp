@@ -165,12 +165,24 @@ void report(const Measurement& measured, std::size_t cells, const Options& optio
   std::fflush(stdout);
 }
 
+// A link starts on TCP, and gains its RDMA connections while it is in use.
+void await_rdma(Group& group) {
+  const auto until = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  const std::vector<char> sent(group.size());
+  std::vector<char> received(group.size());
+  for (bool is_over = false; !is_over; group.broadcast(std::span(&is_over, 1), 0)) {
+    group.all_to_all(std::span(sent), std::span(received));
+    is_over = std::chrono::steady_clock::now() >= until;
+  }
+}
+
 void run_rank(Group& group, const Options& options) {
   const auto in = allocate(largest_buffer(options));
   const auto out = allocate(largest_buffer(options));
   const DeviceBuffers device(group.rank(), options);
   std::vector<Measurement> measurements = plan(options);
   std::string faults;
+  if (options.link == "rdma") await_rdma(group);
   for (Measurement& measured : measurements) {
     const std::size_t count = count_for(measured.size, options);
     const Cell cell{.group = group,

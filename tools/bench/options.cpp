@@ -109,7 +109,7 @@ Times Sennit's calls between processes on this host, and checks their results.
 Prints one line of JSON for each operation and size; `sennit bench` makes a table of them.
 
   --ranks N       how many processes (2)
-  --link shm|tcp  the only link to use
+  --link LINK     the only link to use: shm, rdma or tcp
   --device NAME   where the buffers are: cpu, or cuda for the GPUs in turn (cpu)
   --dtype NAME    the type of the elements (float32)
   --sizes LIST    bytes in a rank's largest buffer (8,1K,16K,256K,4M,64M); 1K..1M doubles
@@ -136,8 +136,8 @@ Options parse_options(std::span<const std::string_view> arguments) {
       options.ranks = parse_ranks(value());
     } else if (argument == "--link") {
       options.link = value();
-      if (options.link != "shm" && options.link != "tcp")
-        reject("unknown link", options.link, "choose shm or tcp");
+      if (options.link != "shm" && options.link != "rdma" && options.link != "tcp")
+        reject("unknown link", options.link, "choose shm, rdma or tcp");
     } else if (argument == "--device") {
       const std::string_view device = value();
       options.on_gpu = device == "cuda";

@@ -14,6 +14,7 @@
 #include "connect/process_info.hpp"
 #include "cuda/survey.hpp"
 #include "links/segment.hpp"
+#include "links/verbs/rdma_connection.hpp"
 #include "net/socket.hpp"
 #include "net/tls.hpp"
 
@@ -64,6 +65,55 @@ std::string try_ports(const std::vector<Address>& addresses, const Settings& set
   return concat(settings.first_port, '-', settings.last_port, ", from SENNIT_PORTS");
 }
 
+// Opens the port, and makes what a connection needs. Returns nothing if that works.
+std::string try_port(const std::shared_ptr<verbs::Fabric>& fabric, const verbs::Port& port) try {
+  if (!port.problem.empty()) return port.problem;
+  const verbs::RdmaConnection trial(fabric, port, 1);
+  return {};
+} catch (const Error& error) {
+  return message_of(error);
+}
+
+// A port that is down is worth no warning beside one that works, since it may have no cable.
+std::string examine_rdma(const Settings& settings) {
+  Arena arena;
+  const auto fabric = std::make_shared<verbs::Fabric>(arena, settings);
+  if (fabric->ports().empty()) {
+    return finding("RDMA", settings.asks_for_rdma ? "warning" : "ok",
+                   "no InfiniBand or RoCE adapter");
+  }
+  if (!settings.allow_rdma) {
+    return finding("RDMA", "ok", "not used: SENNIT_LINKS or NCCL_IB_DISABLE rules it out");
+  }
+  if (!settings.secret.empty()) {
+    return finding("RDMA", "ok", "not used: SENNIT_SECRET is set, and RDMA is not encrypted");
+  }
+  const std::string obstacle = fabric->obstacle();
+  std::vector<std::string> lines;
+  bool has_working = false;
+  bool has_failed = false;
+  for (const verbs::Port& port : fabric->ports()) {
+    const std::string problem = !port.is_allowed   ? "NCCL_IB_HCA rules it out"
+                                : obstacle.empty() ? try_port(fabric, port)
+                                                   : port.problem;
+    has_working |= problem.empty() && obstacle.empty();
+    has_failed |= !problem.empty() && port.is_usable();
+    const std::string kind = port.is_infiniband
+                                 ? "InfiniBand"
+                                 : concat("RoCE on ", printable(port.interface), ", GID ",
+                                          int{port.gid_index}, " (", port.gid.text(), ')');
+    lines.push_back(
+        concat(port.name(), ": ",
+               !problem.empty()
+                   ? problem
+                   : concat(kind, ", ", port.rate, port.is_near ? "" : ", on another NUMA node")));
+  }
+  std::ranges::sort(lines);
+  if (!has_working)
+    lines.push_back(concat("TCP is used instead", obstacle.empty() ? "." : ": ", obstacle));
+  return finding("RDMA", has_working && !has_failed ? "ok" : "warning", join(lines, "\n"));
+}
+
 std::string describe_cores() {
   const Cores cores = Cores::of_this_process();
   int allowed = 0;
@@ -99,6 +149,7 @@ std::string examine_machine() {
     return describe_interfaces(addresses);
   });
   if (!addresses.empty()) attempt("ports", [&] { return try_ports(addresses, settings); });
+  findings.push_back(examine_rdma(settings));
   if (!settings.secret.empty()) {
     attempt("encryption", [&] {
       TlsContext::for_secret(settings.secret);

@@ -34,7 +34,8 @@ def draw(report: Report, width: int) -> Iterator[RenderableType]:
 def figures(link: Link) -> list[str]:
     """Returns a link's kind as text, with its latency and bandwidth if it works."""
     kind = "tls" if link.tcp and link.tcp.encrypted else link.kind
-    in_use = [path.interface for path in link.tcp.paths if path.connections] if link.tcp else []
+    paths = link.tcp.paths if link.tcp else []
+    in_use = [one.interface for one in paths if one.connections and one.rdma == (kind == "rdma")]
     way = " ".join(
         part for part in (kind, *dict.fromkeys(in_use or [link.interface or ""])) if part
     )
@@ -74,10 +75,10 @@ def _letters(report: Report) -> Iterator[Text]:
     for link in report.links:
         letter = {"slow": "!", "failed": "X"}.get(link.state) or (link.kind or "?")[0]
         rows[link.rank][link.peer] = text(letter, _STYLES.get(link.state, _BAD))
-    yield text("\nFrom each row to each column: s shared memory, t TCP, ! slow, X failed")
+    yield text("\nFrom each row to each column: s shared memory, r RDMA, t TCP, ! slow, X failed")
     for rank, row in rows.items():
         yield Text.assemble(f"{rank:5} ", *row, text(f" {report.hosts[rank]}"))
-    for kind in ("shm", "tcp"):
+    for kind in ("shm", "rdma", "tcp"):
         working = [link for link in report.links if link.kind == kind and link.bandwidth]
         if working:
             middle = sorted(working, key=lambda link: link.bandwidth or 0)[len(working) // 2]

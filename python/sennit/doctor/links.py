@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median_high, median_low
-from typing import Any
+from typing import Any, Literal
 
 from sennit._paths import TcpLink
 from sennit._terminal import rank_list
@@ -38,11 +38,12 @@ def judge(reports: list[Any], size: int) -> Report:
 
 def _link(rank: int, entry: Any) -> Link:
     failed = bool(entry["error"])
+    over_network: Literal["rdma", "tcp"] = "rdma" if entry["way"].startswith("RDMA") else "tcp"
     return Link(
         rank,
         entry["peer"],
         "failed" if failed else "ok",
-        None if not entry["way"] else "tcp" if entry["tcp"] else "shm",
+        None if not entry["way"] else over_network if entry["tcp"] else "shm",
         entry["interface"] or None,
         entry["checked_bytes"],
         None if failed else entry["microseconds"],

@@ -14,7 +14,7 @@ from sennit.doctor.report import Finding
 from sennit.errors import Error
 
 _FEW_DESCRIPTORS = 1024
-_SHOWN = re.compile(r"SENNIT_.*|NCCL_(DEBUG|HOSTID|P2P_DISABLE)|(GLOO|NCCL)_SOCKET_IFNAME")
+_SHOWN = re.compile(r"SENNIT_.*|NCCL_(DEBUG|HOSTID|P2P_DISABLE|IB_.*)|(GLOO|NCCL)_SOCKET_IFNAME")
 
 
 def for_any_rank() -> list[Finding]:

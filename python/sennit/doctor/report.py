@@ -25,7 +25,7 @@ class Link:
     rank: int
     peer: int
     state: Literal["ok", "slow", "failed"]
-    kind: Literal["shm", "tcp"] | None  # none if it never connected
+    kind: Literal["shm", "tcp", "rdma"] | None  # none if it never connected
     interface: str | None
     checked_bytes: int  # the largest message that crossed intact
     microseconds: float | None

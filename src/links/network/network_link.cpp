@@ -1,4 +1,4 @@
-#include "links/tcp/tcp_link.hpp"
+#include "links/network/network_link.hpp"
 
 #include <algorithm>
 
@@ -17,43 +17,44 @@ constexpr Duration kLongestLook = 50ms;
 
 }  // namespace
 
-TcpLink::TcpLink(std::shared_ptr<Peer> peer, std::uint64_t session_id)
+NetworkLink::NetworkLink(std::shared_ptr<Peer> peer, std::uint64_t session_id)
     : Link(std::move(peer),
            {.frame_size = kMaxPayload, .depth = kDepth, .looks = 64, .crosses_network = true}),
       session_(*this, session_id) {}
 
 // A Peer has one link in its life, so its tickets are the session's numbers.
-Sent TcpLink::send(const Frame& frame, const Payload& payload, Ticket /*ticket*/) {
+Sent NetworkLink::send(const Frame& frame, const Payload& payload, Ticket /*ticket*/) {
   return session_.send(frame, payload);
 }
 
 // The frame must still go, since other groups share the session.
-void TcpLink::cancel(Ticket ticket) noexcept try {
+void NetworkLink::cancel(Ticket ticket) noexcept try {
   retry_on_reserve([&] { session_.stop_borrowing(ticket); });
 } catch (const std::exception& error) {
   fail_locally(message_of(error));
 }
 
-Duration TcpLink::latency() const {
-  const tcp::Connection* connection = session_.primary();
-  return connection != nullptr ? connection->shortest_round_trip() / 2 : Duration();
+Duration NetworkLink::latency() const {
+  const network::SocketConnection* socket = session_.primary();
+  const bool is_used = socket != nullptr && socket == session_.lead();
+  return is_used ? socket->shortest_round_trip() / 2 : Duration();
 }
 
-void TcpLink::on_added(tcp::Connection& connection) {
+void NetworkLink::on_added(network::Connection& connection) {
   engine().listen(*this, connection.descriptor());
 }
 
-void TcpLink::on_removed(tcp::Connection& connection) noexcept {
+void NetworkLink::on_removed(network::Connection& connection) noexcept {
   engine().ignore(connection.descriptor());
 }
 
-void TcpLink::on_output(bool needs_transmit) noexcept {
+void NetworkLink::on_output(bool needs_transmit) noexcept {
   if (!needs_transmit) return engine().flush_soon(*this);
   engine().activate(*this);
   engine().note_backlog();
 }
 
-bool TcpLink::update_deliveries() {
+bool NetworkLink::update_deliveries() {
   peer().acknowledged(session_.delivered());
   if (std::exchange(progress_, session_.progress()) == session_.progress()) return false;
   stalled_since_.reset();
@@ -62,12 +63,12 @@ bool TcpLink::update_deliveries() {
   return true;
 }
 
-void TcpLink::check_deliveries() {
+void NetworkLink::check_deliveries() {
   session_.flush();
   update_deliveries();
 }
 
-bool TcpLink::poll() {
+bool NetworkLink::poll() {
   if (peer().closed) return false;
   const bool is_look_due = session_.is_look_due();
   if (std::exchange(has_slept_, false)) session_.rescue_late_frames();
@@ -87,12 +88,12 @@ bool TcpLink::poll() {
   return true;
 }
 
-const Link::Front* TcpLink::peek() {
+const Link::Front* NetworkLink::peek() {
   engine().activate(*this);
   return session_.peek();
 }
 
-Source::Need TcpLink::need() const {
+Source::Need NetworkLink::need() const {
   if (peer().closed) return Need::nothing;
   if (has_backlog() || peer().has_senders() || peer().awaits_delivery() ||
       peer().awaits_release()) {
@@ -101,9 +102,9 @@ Source::Need TcpLink::need() const {
   return peer().needs_reading() ? Need::input : Need::nothing;
 }
 
-void TcpLink::prepare_to_sleep() {
+void NetworkLink::prepare_to_sleep() {
   bool lacks_memory = false;
-  for (const auto& connection : session_.connections()) {
+  for (const auto& connection : session_.sockets()) {
     // A socket that lacks memory still reports room, so watching it then would make the engine
     // spin.
     const bool wanted = connection->has_backlog() && !connection->lacks_memory();
@@ -115,8 +116,8 @@ void TcpLink::prepare_to_sleep() {
   const bool is_awaited =
       peer().awaits_delivery() || peer().awaits_release() || peer().has_senders();
   has_slept_ = true;
-  const bool may_be_late = session_.connections().size() > 1 && session_.is_carrying_long_frames();
-  if (session_.connections().empty() || !(is_awaited || lacks_memory || may_be_late)) return;
+  const bool may_be_late = session_.sockets().size() > 1 && session_.is_carrying_long_frames();
+  if (session_.sockets().empty() || !(is_awaited || lacks_memory || may_be_late)) return;
   if (!stalled_since_) stalled_since_ = Clock::now();
   const Duration stalled = Clock::now() - *stalled_since_;
   engine().wake_within(std::clamp(stalled / 4, kShortestLook, kLongestLook));
@@ -124,22 +125,22 @@ void TcpLink::prepare_to_sleep() {
   if (stalled >= kShortestLook && !std::exchange(stall_reported_, true)) peer().stalled();
 }
 
-bool TcpLink::is_settled() const {
+bool NetworkLink::is_settled() const {
   return peer().closed || session_.is_abandoned || session_.is_settled();
 }
 
-Link::Condition TcpLink::condition() const {
-  if (session_.is_sound()) return Condition::sound;
+Link::Condition NetworkLink::condition() const {
+  if (session_.is_sound() || session_.is_draining()) return Condition::sound;
   return session_.is_abandoned ? Condition::abandoned : Condition::broken;
 }
 
-std::string TcpLink::describe() const {
-  const tcp::Path path = session_.current_path();
-  return concat(session_.is_encrypted() ? "TLS" : "TCP", " from ", path.own.text(), " to ",
-                path.remote.text());
+std::string NetworkLink::describe() const {
+  const network::Connection* lead = session_.lead();
+  return lead != nullptr ? lead->describe()
+                         : session_.current_path().describe(session_.is_encrypted());
 }
 
-void TcpLink::fail(const std::string& reason) {
+void NetworkLink::fail(const std::string& reason) {
   if (peer().closed) return;
   session_.close();
   peer().broke(reason);

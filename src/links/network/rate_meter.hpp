@@ -9,7 +9,7 @@
 
 #include "base/clock.hpp"
 
-namespace sennit::tcp {
+namespace sennit::network {
 
 // A sample is the time in which a frame's worth of bytes was acknowledged, counting only while some
 // were under way. A late receiver makes samples too slow, often, and a shaper's burst makes them
@@ -77,4 +77,4 @@ class RateMeter {
   bool is_busy_ = false;
 };
 
-}  // namespace sennit::tcp
+}  // namespace sennit::network

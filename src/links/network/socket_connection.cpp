@@ -1,4 +1,4 @@
-#include "links/tcp/connection.hpp"
+#include "links/network/socket_connection.hpp"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -9,7 +9,7 @@
 #include "base/limits.hpp"
 #include "net/socket.hpp"
 
-namespace sennit::tcp {
+namespace sennit::network {
 namespace {
 
 // Gathered frames are written once they reach this size, and no more are taken until they fit.
@@ -64,8 +64,8 @@ std::string describe(const Fault& fault) {
   return "it was replaced";
 }
 
-Connection::Connection(Stream connected, std::uint64_t id, const Path& path)
-    : stream(std::move(connected)), id(id), path(path), buffer_(kBufferSize) {
+SocketConnection::SocketConnection(Stream connected, std::uint64_t id, const Path& path)
+    : Connection(id, true), stream(std::move(connected)), path(path), buffer_(kBufferSize) {
   if (!path.is_tcp()) return;
   set_socket_option(stream.socket(), SOL_SOCKET, SO_KEEPALIVE, 1);
   set_socket_option(stream.socket(), IPPROTO_TCP, TCP_KEEPIDLE, kKeepAliveSeconds);
@@ -79,7 +79,12 @@ Connection::Connection(Stream connected, std::uint64_t id, const Path& path)
   }
 }
 
-Duration Connection::silence() const {
+// The other end's reset has not come through, so the path may be one that swallows packets.
+void SocketConnection::give_up(Fault::Kind why) {
+  if (!fault) fault = {silence() > 0s ? Fault::Kind::silent : why};
+}
+
+Duration SocketConnection::silence() const {
   if (!path.is_tcp()) return {};
   const tcp_info info = info_of(descriptor());
   // With nothing being sent again, the host owes no answer: the connection is idle, or the peer is
@@ -93,7 +98,7 @@ Duration Connection::silence() const {
 //
 // Nothing protects the length of a TLS record until all of it has arrived. If the length has been
 // altered, the rest may never come, though both hosts answer. That counts as silence too.
-bool Connection::check_silence() {
+bool SocketConnection::check_silence() {
   if (!path.is_tcp()) return false;
   const Instant now = Clock::now();
   const Duration unanswered = silence();
@@ -105,44 +110,47 @@ bool Connection::check_silence() {
   const bool is_proven = info.tcpi_probes >= kProbesThatProve;
   const Duration longest = std::max(is_proven ? unanswered : std::min(unanswered, owed), awaited);
   is_silent_ = longest >= kSilenceLimit && longest >= kSilentRoundTrips * (info.tcpi_rtt * 1us);
-  return unacknowledged_.since || incomplete_.since || position < taken_;
+  return unacknowledged_.since || incomplete_.since || position < taken();
 }
 
 // The smoothed round trip includes delayed acknowledgements, so this reads tcpi_min_rtt. The C
 // library's tcp_info ends before that field, which is the kernel's 38th word.
-Duration Connection::shortest_round_trip() const {
+Duration SocketConnection::shortest_round_trip() const {
   using Words = std::array<std::uint32_t, 38>;
   const Words info = socket_option<Words>(descriptor(), IPPROTO_TCP, TCP_INFO).value_or(Words());
   return info.back() == UINT32_MAX ? 0us : std::chrono::microseconds(info.back());
 }
 
-bool Connection::waits_for_receiver() const {
+bool SocketConnection::waits_for_receiver() const {
   return path.is_tcp() && info_of(descriptor()).tcpi_unacked == 0;
 }
 
-Duration Connection::Stall::observe(bool is_waiting, std::uint64_t progress, Instant now) {
+Duration SocketConnection::Stall::observe(bool is_waiting, std::uint64_t progress, Instant now) {
   if (std::exchange(last_progress, progress) != progress || !is_waiting) since.reset();
   if (is_waiting && !since) since = now;
   return now - since.value_or(now);
 }
 
-Connection::Position Connection::append(Header header, const HeldBytes& payload) {
-  header.own_sum = header.checksum(seed(headers_written_++));
-  taken_ += sizeof header + payload.bytes.size();
-  if (write_error_ != 0) return taken_;
+// A payload of half a frame or less draws no acknowledgement by itself, so it would be copied in
+// the end. Doing that while it is summed makes an all_reduce of this size a tenth faster.
+bool SocketConnection::borrows(ConstBytes payload) { return payload.size() > kMaxPayload / 2; }
+
+Connection::Position SocketConnection::append(Header header, const HeldBytes& payload) {
+  seal(header);
+  if (write_error_ != 0) return taken();
   backlog_.append(std::as_bytes(std::span(&header, 1)));
   payload.bytes.size() <= kLargestGathered ? backlog_.append(payload.bytes)
                                            : backlog_.hold(payload);
-  return taken_;
+  return taken();
 }
 
-bool Connection::has_room_for(std::size_t length) {
+bool SocketConnection::has_room_for(std::size_t length) {
   const auto has_gathered_much = [this] { return backlog_.copied_size() >= kMostGathered; };
   if (!is_full_ && has_gathered_much()) write();
   return write_error_ == 0 && (!is_full_ || (length <= kLargestGathered && !has_gathered_much()));
 }
 
-bool Connection::write() {
+bool SocketConnection::write() noexcept {
   if (!has_backlog()) return false;
   const auto [first, held, last] = backlog_.parts();
   const std::array parts{iovec_of(first), iovec_of(held), iovec_of(last)};
@@ -156,7 +164,7 @@ bool Connection::write() {
 }
 
 // The connection stays open after an error, until what the peer has sent has been read.
-void Connection::note_write_error(int error) {
+void SocketConnection::note_write_error(int error) {
   if (is_shortage(error)) {
     if (!short_since_) short_since_ = Clock::now();
     if (Clock::now() - *short_since_ < kShortagePatience) return;
@@ -167,21 +175,21 @@ void Connection::note_write_error(int error) {
   may_have_input = true;
 }
 
-void Connection::check_writes() const {
+void SocketConnection::check_writes() const {
   if (write_error_ != 0 && !is_from_peer_or_network(write_error_)) [[unlikely]] {
     throw_system_error("send over TCP", write_error_);
   }
 }
 
-Connection::Position Connection::sent() const {
+Connection::Position SocketConnection::sent() const {
   return written_ - std::min<Position>(stream.count_unsent(), written_);
 }
 
-Connection::Position Connection::acknowledged() const {
+Connection::Position SocketConnection::acknowledged() const {
   return written_ - std::min<Position>(stream.count_unacknowledged(), written_);
 }
 
-bool Connection::read(std::byte* payload) {
+bool SocketConnection::read(std::byte* payload) {
   std::memmove(buffer_.data(), buffered().data(), buffered().size());
   end_ -= std::exchange(start_, 0);
   const Bytes rest =
@@ -211,7 +219,7 @@ bool Connection::read(std::byte* payload) {
 }
 
 // The kernel gives EPIPE for a reset that follows the other end's closing.
-void Connection::end_with(int error) {
+void SocketConnection::end_with(int error) {
   const bool was_closed = error == 0 || error == EPIPE || !path.is_tcp();
   fault = {error == EBADMSG     ? Fault::Kind::damaged
            : error == ETIMEDOUT ? Fault::Kind::silent
@@ -220,20 +228,15 @@ void Connection::end_with(int error) {
            error};
 }
 
-const Header* Connection::next_header() {
+const Header* SocketConnection::next_header() {
   if (next_) return &*next_;
   if (fault || arriving_ || buffered().size() < sizeof(Header)) return nullptr;
   Header header;
   std::memcpy(&header, buffered().data(), sizeof header);
-  if (header.own_sum != header.checksum(seed(headers_read_))) [[unlikely]] {
-    fault = {Fault::Kind::damaged};
-    return nullptr;
-  }
-  ++headers_read_;
-  return &next_.emplace(header);
+  return verify(header) ? &next_.emplace(header) : nullptr;
 }
 
-const std::byte* Connection::buffered_payload() {
+const std::byte* SocketConnection::buffered_payload() {
   const Bytes payload = buffered().subspan(sizeof(Header));
   if (!next_ || payload.size() < next_->frame.length) return nullptr;
   if (crc32c(payload.first(next_->frame.length)) == next_->payload_sum) return payload.data();
@@ -241,11 +244,17 @@ const std::byte* Connection::buffered_payload() {
   return nullptr;
 }
 
-void Connection::skip_buffered() {
+BlockRef SocketConnection::skip_buffered() {
   start_ += sizeof(Header) + std::exchange(next_, std::nullopt).value_or(Header{}).frame.length;
+  return {};
 }
 
-void Connection::take_header(std::byte* payload) {
+// The sender may be waiting for the kernel's acknowledgement, which would be delayed for 40 ms.
+void SocketConnection::hasten_acknowledgement() {
+  if (!path.is_within_host()) set_socket_option(stream.socket(), IPPROTO_TCP, TCP_QUICKACK, 1);
+}
+
+void SocketConnection::take_header(std::byte* payload) {
   arriving_ = std::exchange(next_, std::nullopt);
   const Bytes part = buffered().subspan(sizeof(Header));
   arrived_sum_ = copy_with_crc32c(payload, part);
@@ -253,16 +262,16 @@ void Connection::take_header(std::byte* payload) {
   start_ = end_;
 }
 
-std::optional<Header> Connection::finish_payload() {
+std::optional<Header> SocketConnection::finish_payload() {
   if (!arriving_ || arrived_ < arriving_->frame.length) return std::nullopt;
   if (arrived_sum_ == arriving_->payload_sum) return std::exchange(arriving_, std::nullopt);
   fault = {Fault::Kind::damaged};
   return std::nullopt;
 }
 
-void Connection::drop_blocks() {
+void SocketConnection::drop_blocks() {
   backlog_.clear();
   block = {};
 }
 
-}  // namespace sennit::tcp
+}  // namespace sennit::network

@@ -4,17 +4,17 @@
 #include <optional>
 #include <string>
 
+#include "links/network/session.hpp"
 #include "links/peer.hpp"
-#include "links/tcp/session.hpp"
 
 namespace sennit {
 
-// Lets the engine drive a tcp::Session. The link outlives its connections, and closes only if the
-// peer breaks the protocol or one of the two ends gives the session up.
-class TcpLink final : public Link, tcp::Session::Owner {
+// Lets the engine drive a network::Session. The link outlives its connections, and closes only if
+// the peer breaks the protocol or one of the two ends gives the session up.
+class NetworkLink final : public Link, network::Session::Owner {
  public:
   // The link must be attached to the router before its session is given a connection.
-  TcpLink(std::shared_ptr<Peer> peer, std::uint64_t session_id);
+  NetworkLink(std::shared_ptr<Peer> peer, std::uint64_t session_id);
 
   Sent send(const Frame& frame, const Payload& payload, Ticket ticket) override;
   void cancel(Ticket ticket) noexcept override;
@@ -35,7 +35,7 @@ class TcpLink final : public Link, tcp::Session::Owner {
   [[nodiscard]] Condition condition() const override;
   [[nodiscard]] Duration latency() const override;
   [[nodiscard]] std::string describe() const override;
-  [[nodiscard]] tcp::Session* session() override { return &session_; }
+  [[nodiscard]] network::Session* session() override { return &session_; }
 
  private:
   BlockRef lease(std::size_t size) override { return arena().lease(size); }
@@ -43,14 +43,14 @@ class TcpLink final : public Link, tcp::Session::Owner {
   void received(const Frame& frame, const std::byte* payload, BlockRef& block) override {
     peer().received(frame, payload, block);
   }
-  void released(tcp::Number number) override { peer().released(number); }
-  void on_added(tcp::Connection& connection) override;
-  void on_removed(tcp::Connection& connection) noexcept override;
+  void released(network::Number number) override { peer().released(number); }
+  void on_added(network::Connection& connection) override;
+  void on_removed(network::Connection& connection) noexcept override;
   void on_output(bool needs_transmit) noexcept override;
 
   bool update_deliveries();
 
-  tcp::Session session_;
+  network::Session session_;
   std::uint64_t progress_ = 0;            // the session's, when it was last looked at
   std::optional<Instant> stalled_since_;  // the engine's first sleep since the last progress
   bool stall_reported_ = false;

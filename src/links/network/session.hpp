@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "links/link.hpp"
-#include "links/tcp/connection.hpp"
+#include "links/network/socket_connection.hpp"
 
-namespace sennit::tcp {
+namespace sennit::network {
 
 // The most that a sender keeps for sending again. It bounds what a receiver keeps out of order too.
 inline constexpr std::size_t kWindow = std::size_t{16} << 20;
@@ -27,6 +27,10 @@ inline constexpr std::size_t kLongFrame = 64 << 10;
 //
 // A short payload is copied at once. A long one is borrowed, and copied only if it is still
 // unacknowledged when there is nothing else to do, so no call waits for an acknowledgement.
+//
+// A session may have RDMA connections beside its sockets. Those that are sound carry all its
+// frames. Only a socket shows that its process has ended, so they are given up with the last
+// socket.
 //
 // A session makes no connections: the Healer sees that it gets them. Data links and control
 // connections are both sessions. Every function needs the engine's lock.
@@ -127,6 +131,12 @@ class Session {
 
   // Takes a connection on which the handshake has ended, and gives up any that are silent.
   void add(Stream stream, std::uint64_t connection_id, const Path& path, bool was_dialled);
+  // Takes an RDMA connection. It is read at once, and is given frames once it is sound.
+  void add(std::unique_ptr<Connection> connection);
+  void give_up(std::uint64_t connection_id);
+  // Sends a few bytes to the other end's Healer. They are lost if the socket is.
+  void send_note(std::string_view note);
+  std::vector<std::string> take_notes() { return std::exchange(notes_, {}); }
   // Looks for silent connections, and gives them up. A last one is kept, since
   // its path may come back while no new connection can be made. Returns true if any of the other
   // host's acknowledgements are outstanding.
@@ -142,11 +152,16 @@ class Session {
   void close();
   void drop_blocks();
 
-  [[nodiscard]] const std::vector<std::unique_ptr<Connection>>& connections() const {
-    return connections_;
-  }
   // The connection that carries short frames, or null if there is none.
-  [[nodiscard]] const Connection* primary() const { return primary_; }
+  [[nodiscard]] Connection* lead() const { return rdma_lead_ != nullptr ? rdma_lead_ : primary_; }
+  // Returns true if the sockets have gone, and what other connections have brought is still unread.
+  [[nodiscard]] bool is_draining() const { return sockets_.empty() && !connections_.empty(); }
+
+  // The rest concerns sockets alone.
+
+  [[nodiscard]] const std::vector<SocketConnection*>& sockets() const { return sockets_; }
+  // The best of them, or null if there is none.
+  [[nodiscard]] const SocketConnection* primary() const { return primary_; }
   [[nodiscard]] bool is_sound() const { return primary_ != nullptr && !primary_->is_silent(); }
   // The primary connection's path, or else the last that has failed. There must have been one.
   [[nodiscard]] Path current_path() const {
@@ -168,10 +183,11 @@ class Session {
   [[nodiscard]] bool is_encrypted() const { return is_encrypted_; }
   [[nodiscard]] std::uint64_t reconnections() const { return reconnections_; }
   [[nodiscard]] bool is_carrying_long_frames() const {
-    return std::ranges::any_of(connections_, [](const auto& one) { return one->meter.is_busy(); });
+    return std::ranges::any_of(sockets_, [](const auto& one) { return one->meter.is_busy(); });
   }
   // Returns true once this end has sent enough long frames for further paths to be worth having.
   [[nodiscard]] bool carries_bulk() const { return long_bytes_ >= 2 * kMaxPayload; }
+  [[nodiscard]] bool has_received_bulk() const { return received_bytes_ >= 16 * kMaxPayload; }
 
   const std::uint64_t id;
   // Set while there is evidence that the other process has gone, until a connection is added.
@@ -213,6 +229,8 @@ class Session {
   bool write(Connection& connection);
 
   // Striping (session_stripe.cpp).
+  Connection& connection_for(std::size_t length);
+  [[nodiscard]] bool is_striped(std::size_t length) const;
   Connection& choose(std::size_t length);
   static Connection::Position measure(Connection& connection);
   void try_if_due(Connection& connection);
@@ -222,8 +240,9 @@ class Session {
   bool parse(Connection& connection, bool takes_early);
   void note_header(const Header& header);
   void accept(const Header& header, const std::byte* payload, BlockRef& block);
+  BlockRef skip(Connection& connection, const Frame& frame);
   void count_received(const Frame& frame);
-  void hasten_tcp_ack(const Connection& connection, const Frame& frame);
+  void hasten_tcp_ack(Connection& connection, const Frame& frame);
   std::byte* target(Connection& connection, const Header& header);
   bool read_any(bool is_awaited);
   bool read(Connection& connection);
@@ -231,12 +250,17 @@ class Session {
   PathHistory& history_of(const Path& path);
   bool remove_failed();
   void remove(Connection& connection, Fault fault);
-  void note_given_up(std::uint64_t connection_id);
+  void note_loss(SocketConnection& socket, Fault fault);
   void choose_primary();
+  void choose_rdma_lead();
 
   Owner& owner_;
   std::vector<std::unique_ptr<Connection>> connections_;
-  Connection* primary_ = nullptr;
+  std::vector<SocketConnection*> sockets_;
+  SocketConnection* primary_ = nullptr;
+  Connection* rdma_lead_ = nullptr;
+  std::size_t sound_rdma_ = 0;  // how many RDMA connections were sound at the last transmit()
+  std::vector<std::string> notes_;
   std::vector<PathHistory> paths_;
   std::optional<std::size_t> last_failed_;
   GivenUp given_up_{};  // newest first
@@ -263,6 +287,7 @@ class Session {
 
   // Receiving.
   Number received_ = 0;
+  std::uint64_t received_bytes_ = 0;
   Number told_ = 0;         // the last acknowledgement that was sent
   Number wanted_ = 0;       // an acknowledgement that is due as soon as it is true
   std::size_t untold_ = 0;  // the cost of the frames received since `told_`
@@ -276,4 +301,4 @@ class Session {
   Link::Front front_{};
 };
 
-}  // namespace sennit::tcp
+}  // namespace sennit::network

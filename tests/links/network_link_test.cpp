@@ -1,5 +1,5 @@
 // What a TCP link does with a payload that does not fit in its socket.
-#include "links/tcp/tcp_link.hpp"
+#include "links/network/network_link.hpp"
 
 #include <thread>
 
@@ -41,7 +41,7 @@ class NarrowSocket : public SendingProcess {
   const ByteVector small = patterned(100, 2);
   ByteVector buffer = large;
   SessionEnd far_end;
-  TcpLink& link = attach(std::make_unique<TcpLink>(peer, 1));
+  NetworkLink& link = attach(std::make_unique<NetworkLink>(peer, 1));
 };
 
 TEST_F(NarrowSocket, ReleasesAPayloadWithoutWaitingForItsAcknowledgement) {

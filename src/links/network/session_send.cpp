@@ -1,9 +1,9 @@
 // How a session sends frames, keeps them, and learns that they have arrived.
 #include <algorithm>
 
-#include "links/tcp/session.hpp"
+#include "links/network/session.hpp"
 
-namespace sennit::tcp {
+namespace sennit::network {
 namespace {
 
 // An acknowledgement goes alone once this much is owed. The sender can then release a long
@@ -12,10 +12,6 @@ constexpr std::size_t kMostUntoldCost = kMaxPayload;
 constexpr Number kMostUntoldFrames = 256;
 // A sender that keeps more than this looks for acknowledgements before each long frame.
 constexpr std::size_t kKeptBeforeLooking = 2 * kMaxPayload;
-
-// A payload up to this size draws no acknowledgement by itself, so it would be copied in the end.
-// Doing that while it is summed makes an all_reduce of this size a tenth faster.
-constexpr std::size_t kLargestCopied = kMostUntoldCost / 2;
 
 constexpr Duration kSettlingPatience = 1s;
 
@@ -31,9 +27,8 @@ Sent Session::send(const Frame& frame, const Payload& payload) {
   }
   // Among several connections, frames queue beyond the sockets' buffers. A slow connection can be
   // given its share in time only if the frames of the fast ones are known.
-  const bool is_striped = is_long && connections_.size() > 1;
-  Connection& connection = is_striped ? choose(frame.length) : *primary_;
-  if (!is_striped && !connection.has_room_for(frame.length)) {
+  Connection& connection = connection_for(frame.length);
+  if (!is_striped(frame.length) && !connection.has_room_for(frame.length)) {
     owner_.on_output(true);
     return Sent::no_room;
   }
@@ -43,7 +38,8 @@ Sent Session::send(const Frame& frame, const Payload& payload) {
   connection.reserve(frame.length);
   if (payload.block != nullptr && frame.length > kLargestGathered)
     kept.payload.block = *payload.block;
-  if (kept.payload.block || (frame.length > kLargestCopied && payload.may_borrow)) {
+  if (kept.payload.block ||
+      (is_long && payload.may_borrow && connection.borrows(kept.payload.bytes))) {
     kept.payload_sum = crc32c(kept.payload.bytes);
   } else {
     copy_payload(kept);
@@ -116,8 +112,7 @@ void Session::resend() {
     Kept& kept = kept_[index];
     if (kept.carrier != nullptr) continue;
     release(index);
-    const bool is_striped = kept.frame.length >= kLongFrame && connections_.size() > 1;
-    Connection& connection = is_striped ? choose(kept.frame.length) : *primary_;
+    Connection& connection = connection_for(kept.frame.length);
     connection.reserve(kept.frame.length);
     put_on(connection, kept, acknowledged_ + 1 + index);
   }
@@ -133,11 +128,23 @@ bool Session::owes_acknowledgement() const {
 
 void Session::acknowledge_if_due() {
   if (primary_ == nullptr || !(must_ask_ || owes_acknowledgement())) return;
-  if (!primary_->has_room_for(0)) return;
-  primary_->reserve(0);
+  if (!lead()->has_room_for(0)) return;
+  lead()->reserve(0);
   Frame request{};
   if (std::exchange(must_ask_, false)) request.label = settling_;
-  primary_->append(header_for(request, 0, 0), {});
+  lead()->append(header_for(request, 0, 0), {});
+}
+
+void Session::send_note(std::string_view note) {
+  if (primary_ == nullptr) return;
+  note = note.substr(0, kLargestGathered);
+  const ConstBytes bytes = std::as_bytes(std::span(note));
+  Frame frame{};
+  frame.group_handle = Header::kNote;
+  frame.length = static_cast<std::uint32_t>(bytes.size());
+  primary_->reserve(bytes.size());
+  primary_->append(header_for(frame, 0, crc32c(bytes)), {bytes, {}});
+  owner_.on_output(false);
 }
 
 // The reset of a dropped connection may be lost. If this host had acknowledged all its bytes, the
@@ -186,11 +193,12 @@ bool Session::transmit() {
     connection->check_writes();
     if (connection->meter.is_busy()) measure(*connection);
   }
+  if (connections_.size() > sockets_.size()) choose_rdma_lead();
   return moved;
 }
 
 bool Session::has_backlog() const {
-  if (primary_ == nullptr) return false;
+  if (primary_ == nullptr) return is_draining();
   if (has_lost_frames_ || must_tell_of_given_up_) return true;
   return std::ranges::any_of(connections_, [](const auto& connection) {
     return connection->has_backlog() || connection->is_blocked();
@@ -198,7 +206,7 @@ bool Session::has_backlog() const {
 }
 
 bool Session::has_unwritten_frames() const {
-  if (!has_backlog()) return false;
+  if (connections_.size() == sockets_.size() && !has_backlog()) return false;
   for (std::size_t index = kept_.size(); index-- > 0;) {
     const Kept& kept = kept_[index];
     if (kept.carrier == nullptr || kept.end > kept.carrier->written()) return true;
@@ -211,7 +219,7 @@ void Session::note_acknowledged(Number number) {
   while (acknowledged_ < number) {
     const bool was_borrowed = kept_.front().is_borrowed();
     if (const Kept& kept = kept_.front();
-        was_borrowed && kept.carrier != nullptr && kept.end > kept.carrier->written()) {
+        was_borrowed && kept.carrier != nullptr && !kept.carrier->give_back(kept.end)) {
       throw_malformed("an acknowledgement of a frame that was never sent");
     }
     kept_cost_ -= cost_of(kept_.pop().frame);
@@ -236,10 +244,9 @@ Number Session::delivered() {
       if (kept.end != 0) break;
       continue;
     }
-    const Path& path = kept.carrier->path;
-    const std::pair question(kept.carrier, kept.needs_tcp_ack && !path.is_within_host());
+    const std::pair question(kept.carrier, kept.needs_tcp_ack);
     if (asked.first != question.first || asked.second != question.second) {
-      position = question.second ? kept.carrier->acknowledged() : kept.carrier->sent();
+      position = kept.carrier->delivered(question.second);
       asked = question;
     }
     if (position >= kept.end) continue;
@@ -269,4 +276,4 @@ bool Session::is_settled() const {
          std::ranges::all_of(connections_, has_arrived);
 }
 
-}  // namespace sennit::tcp
+}  // namespace sennit::network

@@ -6,15 +6,9 @@
 #include <vector>
 
 #include "base/fifo.hpp"
-#include "links/block_ref.hpp"
+#include "links/network/connection.hpp"
 
-namespace sennit::tcp {
-
-// Bytes that lie in a block, or that have no block and are borrowed from a caller.
-struct HeldBytes {
-  ConstBytes bytes;
-  BlockRef block;
-};
+namespace sennit::network {
 
 // A backlog is a sequence of copied bytes, between which lie held ones. Only reserve() allocates,
 // so a connection that reserves first cannot be left with half a frame.
@@ -99,4 +93,4 @@ class Backlog {
   std::size_t size_ = 0;
 };
 
-}  // namespace sennit::tcp
+}  // namespace sennit::network

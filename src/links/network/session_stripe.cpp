@@ -1,9 +1,9 @@
 // How a session shares long frames out among its connections.
 #include <algorithm>
 
-#include "links/tcp/session.hpp"
+#include "links/network/session.hpp"
 
-namespace sennit::tcp {
+namespace sennit::network {
 namespace {
 
 // Short frames move to a connection that is this many times faster than theirs.
@@ -48,45 +48,63 @@ void Session::try_if_due(Connection& connection) {
   connection.next_trial = now + connection.trial_pause;
 }
 
+bool Session::is_striped(std::size_t length) const {
+  return length >= kLongFrame && (rdma_lead_ != nullptr ? sound_rdma_ : sockets_.size()) > 1;
+}
+
+Connection& Session::connection_for(std::size_t length) {
+  return is_striped(length) ? choose(length) : *lead();
+}
+
 // Chooses the connection on which the frame would arrive first, behind what is under way there. So
 // each carries a share in proportion to its rate, and one too slow to help carries nothing.
 Connection& Session::choose(std::size_t length) {
-  Connection* best = primary_;
+  Connection* best = lead();
+  const auto is_alternative = [this](const auto& other) {
+    return other.get() != lead() && other->is_socket == lead()->is_socket && other->is_sound();
+  };
   const auto arrival_on = [&](Connection& connection) {
     const auto bytes = static_cast<double>(measure(connection) + length);
     return connection.meter.rate() > 0 ? bytes / connection.meter.rate() : 0;
   };
-  double soonest = arrival_on(*primary_);
+  double soonest = arrival_on(*best);
   for (const auto& other : connections_) {
-    if (other.get() == primary_ || !other->is_sound()) continue;
+    if (!is_alternative(other)) continue;
     const double arrival = arrival_on(*other) * kStripingMargin;
     if (arrival == 0 || arrival >= soonest) continue;
     best = other.get();
     soonest = arrival;
   }
-  if (best->meter.rate() > kClearlyFaster * primary_->meter.rate()) primary_ = best;
+  if (best->meter.rate() > kClearlyFaster * lead()->meter.rate()) {
+    if (best->is_socket) {
+      primary_ = dynamic_cast<SocketConnection*>(best);
+    } else {
+      rdma_lead_ = best;
+    }
+  }
   const Instant now = Clock::now();
   best->next_trial = now + std::max(best->trial_pause, kFirstTrialPause);
   for (const auto& other : connections_) {
-    if (other.get() != primary_ && other->is_sound()) try_if_due(*other);
+    if (is_alternative(other)) try_if_due(*other);
   }
   best->meter.start();
   return *best;
 }
 
+// An RDMA connection is paced by its receiver, so it cannot be seen to fall behind.
 void Session::rescue_late_frames() {
-  if (connections_.size() < 2 || kept_.empty() || has_lost_frames_) return;
-  Connection* idle = nullptr;
-  for (const auto& connection : connections_) {
+  if (sockets_.size() < 2 || rdma_lead_ != nullptr || kept_.empty() || has_lost_frames_) return;
+  SocketConnection* idle = nullptr;
+  for (const auto& connection : sockets_) {
     const bool is_idle = measure(*connection) == 0 && connection->is_sound();
     if (is_idle && (idle == nullptr || connection->meter.rate() > idle->meter.rate())) {
-      idle = connection.get();
+      idle = connection;
     }
   }
   if (idle == nullptr) return;
   if (idle->meter.rate() == 0 && primary_->meter.is_busy()) return try_if_due(*idle);
-  for (const auto& connection : connections_) {
-    Connection& late = *connection;
+  for (const auto& connection : sockets_) {
+    SocketConnection& late = *connection;
     const std::optional<double> rate = late.meter.rate_so_far(kLeastLateness);
     if (!late.meter.is_busy() || !rate || kClearlyFaster * *rate >= idle->meter.rate() ||
         late.waits_for_receiver()) {
@@ -107,4 +125,4 @@ void Session::rescue_late_frames() {
   }
 }
 
-}  // namespace sennit::tcp
+}  // namespace sennit::network

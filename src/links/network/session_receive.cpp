@@ -1,23 +1,22 @@
 // How a session reads its connections, and puts their frames in order.
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-
 #include <algorithm>
 
-#include "links/tcp/session.hpp"
-#include "net/socket.hpp"
+#include "links/network/session.hpp"
 
-namespace sennit::tcp {
+namespace sennit::network {
 namespace {
 
 // While input is awaited, the connection that last had some is read every time, and one of the
 // others once in this many times.
 constexpr std::size_t kReadsPerOther = 4;
+// Reading a socket takes a system call, which would delay the frames that come by RDMA.
+constexpr std::size_t kReadsPerSocketBesideRdma = 64;
+constexpr std::size_t kMostNotes = 8;
 
 }  // namespace
 
 void Session::note_readable() {
-  for (const auto& connection : connections_) connection->may_have_input = true;
+  for (const auto& connection : connections_) connection->note_readable();
 }
 
 bool Session::receive(bool is_awaited) {
@@ -58,15 +57,20 @@ bool Session::parse(Connection& connection, bool takes_early) {
   const Header header = *next;
   note_header(header);
   if (const std::byte* payload = connection.buffered_payload()) {
-    connection.skip_buffered();
-    hasten_tcp_ack(connection, header.frame);
-    BlockRef none;
-    accept(header, payload, none);
+    BlockRef block = skip(connection, header.frame);
+    accept(header, payload, block);
     return true;
   }
   if (connection.fault || (header.number > received_ + 1 && !takes_early)) return false;
   connection.take_header(target(connection, header));
   return true;
+}
+
+BlockRef Session::skip(Connection& connection, const Frame& frame) {
+  BlockRef block = connection.skip_buffered();
+  hasten_tcp_ack(connection, frame);
+  if (!connection.is_socket && connection.has_backlog()) owner_.on_output(false);
+  return block;
 }
 
 // It does no harm to note a header twice.
@@ -77,7 +81,7 @@ void Session::note_header(const Header& header) {
   }
   note_acknowledged(header.acknowledged);
   if (header.number != 0 || header.frame.label == 0) return;
-  if (header.frame.group_handle == Header::kGivenUp) return note_given_up(header.frame.label);
+  if (header.frame.group_handle == Header::kGivenUp) return give_up(header.frame.label);
   wanted_ = std::max(wanted_, header.frame.label);
   if (owes_acknowledgement()) owner_.on_output(false);
 }
@@ -100,6 +104,11 @@ std::byte* Session::target(Connection& connection, const Header& header) {
 
 void Session::accept(const Header& header, const std::byte* payload, BlockRef& block) {
   const Frame& frame = header.frame;
+  if (header.number == 0 && frame.group_handle == Header::kNote) [[unlikely]] {
+    if (frame.length > kLargestGathered || notes_.size() >= kMostNotes) return;
+    notes_.emplace_back(reinterpret_cast<const char*>(payload), frame.length);
+    return on_change();
+  }
   if (header.number <= received_ || early_.contains(header.number)) return;
   if (header.number == received_ + 1) {
     count_received(frame);
@@ -116,24 +125,23 @@ void Session::accept(const Header& header, const std::byte* payload, BlockRef& b
 
 void Session::count_received(const Frame& frame) {
   ++received_;
+  received_bytes_ += frame.length;
   direct_ = nullptr;
   untold_ += cost_of(frame);
   if (owes_acknowledgement()) owner_.on_output(false);
 }
 
-// Makes the kernel acknowledge a long frame, or the data frame after one, at once. The sender may
-// be waiting for that, and the kernel would otherwise delay it for 40 ms.
-void Session::hasten_tcp_ack(const Connection& connection, const Frame& frame) {
+// A long frame, and the data frame after one, count as delivered only once they are acknowledged.
+void Session::hasten_tcp_ack(Connection& connection, const Frame& frame) {
   if (frame.kind != static_cast<unsigned>(FrameKind::data) || frame.length == 0) return;
   const bool is_tail = std::exchange(received_long_frame_, frame.length >= kLongFrame);
-  if ((received_long_frame_ || is_tail) && !connection.path.is_within_host()) {
-    set_socket_option(connection.stream.socket(), IPPROTO_TCP, TCP_QUICKACK, 1);
-  }
+  if (received_long_frame_ || is_tail) connection.hasten_acknowledgement();
 }
 
 bool Session::read(Connection& connection) {
   const std::optional<Header>& arriving = connection.arriving();
   if (!connection.read(arriving ? target(connection, *arriving) : nullptr)) return false;
+  if (!connection.is_socket && connection.is_blocked()) owner_.on_output(true);
   recent_ = &connection;
   return true;
 }
@@ -143,10 +151,11 @@ bool Session::read_any(bool is_awaited) {
   const std::size_t count = connections_.size();
   const auto is_parked = [](const auto& one) { return one->next_header() != nullptr; };
   const bool has_gap = !early_.empty() || std::ranges::any_of(connections_, is_parked);
-  const bool reads_other = ++reads_ % kReadsPerOther == 0;
+  const std::size_t period = rdma_lead_ != nullptr ? kReadsPerSocketBesideRdma : kReadsPerOther;
+  const bool reads_other = ++reads_ % period == 0;
   if (direct_ != nullptr && count > 1 && !reads_other && read(*direct_)) return true;
   for (std::size_t turn = 0; turn < count; ++turn) {
-    const auto& connection = connections_[(reads_ / kReadsPerOther + turn) % count];
+    const auto& connection = connections_[(reads_ / period + turn) % count];
     if (is_parked(connection) || connection->fault) continue;
     const bool is_likely = count == 1 || has_gap || connection.get() == recent_ ||
                            connection->arriving() || (turn == 0 && reads_other);
@@ -179,10 +188,9 @@ const Link::Front* Session::peek() {
 
 Frame Session::pop() {
   note_header(*recent_->next_header());
-  recent_->skip_buffered();
-  hasten_tcp_ack(*recent_, front_.frame);
+  skip(*recent_, front_.frame);
   count_received(front_.frame);
   return front_.frame;
 }
 
-}  // namespace sennit::tcp
+}  // namespace sennit::network

@@ -7,7 +7,7 @@
 #include "base/crc32c.hpp"
 #include "links/frame.hpp"
 
-namespace sennit::tcp {
+namespace sennit::network {
 
 // Counts the frames that one end of a session has sent, from 1.
 using Number = std::uint64_t;
@@ -17,9 +17,10 @@ using Number = std::uint64_t;
 // A header whose `number` is zero carries no frame. Its payload is padding, and its `frame.label`
 // is zero or the number of a frame whose acknowledgement is wanted without delay. If its
 // `frame.group_handle` is kGivenUp, the label is the id of a connection that the sender has
-// dropped.
+// dropped. If that is kNote, the payload is a note from the sender's Healer.
 struct Header {
   static constexpr std::uint32_t kGivenUp = 1;
+  static constexpr std::uint32_t kNote = 2;
 
   // `seed` differs for each header of each connection, so that one out of place is found too.
   [[nodiscard]] std::uint32_t checksum(std::uint32_t seed) const {
@@ -34,4 +35,4 @@ struct Header {
 };
 static_assert(sizeof(Header) == 48);
 
-}  // namespace sennit::tcp
+}  // namespace sennit::network

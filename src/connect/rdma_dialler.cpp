@@ -1,0 +1,257 @@
+#include "connect/rdma_dialler.hpp"
+
+#include <algorithm>
+
+#include "base/codec.hpp"
+#include "base/hash.hpp"
+
+namespace sennit {
+namespace {
+
+// A link shares its long frames among this many ports at most.
+constexpr std::ptrdiff_t kMostRdmaPaths = 4;
+// The other end's best port nearly always works if any does, so a port pauses after this many
+// tries.
+constexpr std::uint32_t kTriesInARow = 2;
+constexpr Duration kFirstRdmaPause = 250ms;
+constexpr Duration kLongestPauseIfWorked = 4s;
+constexpr Duration kLongestPauseIfNever = 5min;
+constexpr Duration kPortWarningInterval = 60s;
+
+std::ptrdiff_t count_working(const RdmaDialler::Paths& paths) {
+  return std::ranges::count_if(paths.by_port, [](const auto& one) { return one.second.works(); });
+}
+
+int common_bits(const Ip& one, const Ip& other) {
+  int bits = 0;
+  while (bits < 128 && one.shares_prefix(other, bits + 1)) ++bits;
+  return bits;
+}
+
+}  // namespace
+
+bool RdmaDialler::is_wanted() {
+  if (std::exchange(has_looked_, true) || !settings_.allow_rdma) return fabric_ != nullptr;
+  auto fabric = std::make_shared<verbs::Fabric>(arena_, settings_);
+  if (fabric->ports().empty()) {
+    if (settings_.asks_for_rdma) warn_of_tcp(concat(": ", fabric->obstacle()));
+  } else if (!settings_.secret.empty()) {
+    warn_of_tcp(
+        ": SENNIT_SECRET is set, and RDMA is not encrypted. SENNIT_LINKS=shm,tcp silences this.");
+  } else {
+    fabric_ = std::move(fabric);
+    if (const std::string why = fabric_->obstacle(); !why.empty()) warn_of_tcp(concat(": ", why));
+  }
+  return fabric_ != nullptr;
+}
+
+// One warning speaks for all of a process's links.
+void RdmaDialler::warn_of_tcp(const std::string& text) {
+  const std::string whole = concat("using TCP, not RDMA", text);
+  std::exchange(has_warned_of_tcp_, true) ? settings_.log.info(whole) : settings_.log.warn(whole);
+}
+
+void RdmaDialler::warn_of_port(const std::string& port, const std::string& text) {
+  const auto [entry, is_first] = warned_at_.try_emplace(port, Clock::now());
+  if (!is_first && Clock::now() - entry->second < kPortWarningInterval)
+    return settings_.log.info(text);
+  entry->second = Clock::now();
+  settings_.log.warn(text);
+}
+
+void RdmaDialler::look_at(Link link, bool may_offer) {
+  Paths& paths = link.paths;
+  for (auto& [port, path] : paths.by_port) note_changes(link, port, path);
+  for (const std::string& bytes : link.session.take_notes()) {
+    if (const std::optional<RdmaNote> note = decode<RdmaNote>(bytes)) {
+      std::visit([&](const auto& body) { this->receive(link, note->id, body); }, note->body);
+    }
+  }
+  // The offer, or its answer, may have been lost with a socket.
+  const auto* lost = link.session.last_failed();
+  if (paths.offered && lost != nullptr && lost->failed_at >= paths.offered_at)
+    paths.offered.reset();
+  if (!may_offer || !is_wanted()) return;
+  offer(link);
+  warn_if_exhausted(link);
+}
+
+void RdmaDialler::note_changes(const Link& link, const std::string& port, Path& path) {
+  using Kind = network::Fault::Kind;
+  if (!path.history) return;
+  const verbs::History& history = *path.history;
+  const auto where = [&] { return concat("RDMA to ", link.peer_name(), " through ", port); };
+  path.remote = history.remote;
+  if (path.works() && (!std::exchange(path.has_worked, true) || !path.fault.empty())) {
+    settings_.log.info(where(), path.is_left ? " works again" : concat(" works, to ", path.remote));
+    link.paths.reconnections += path.bytes_sent > 0 ? 1 : 0;
+    path.fault.clear();
+    path.is_left = false;
+    if (path.backoff.pause > kLongestPauseIfWorked) path.backoff = {};
+  }
+  if (!history.fault) return;
+  // Any other kind of fault is the other end's to explain, or comes with a socket's.
+  const bool is_own = *history.fault == Kind::silent || *history.fault == Kind::damaged;
+  const std::string fault = !history.reason.empty() ? history.reason
+                            : is_own                ? describe(network::Fault{*history.fault})
+                                                    : "it was given up";
+  link.paths.checksum_failures += *history.fault == Kind::damaged ? 1 : 0;
+  if (!history.is_proven) return note_failure(path, fault, !is_own && history.reason.empty());
+
+  path.bytes_sent += history.bytes_sent;
+  path.backoff.note_try(kFirstRdmaPause, kLongestPauseIfWorked);
+  path.fault = fault;
+  path.is_quiet = true;
+  if (is_own || history.is_own_fault) {
+    path.is_left = true;
+    warn_of_port(port,
+                 concat(where(), " has stopped working: ", fault, ". No result is affected. Using ",
+                        count_working(link.paths) > 0 ? "another adapter" : "TCP",
+                        " until it works again."));
+  }
+  path.history.reset();
+}
+
+void RdmaDialler::note_failure(Path& path, std::string fault, bool is_quiet) {
+  path.fault = std::move(fault);
+  path.is_quiet = is_quiet || path.has_worked;
+  path.history.reset();
+  if (++path.failures % std::clamp(path.choices, 1U, kTriesInARow) != 0) return;
+  path.backoff.note_try(kFirstRdmaPause,
+                        path.has_worked ? kLongestPauseIfWorked : kLongestPauseIfNever);
+}
+
+void RdmaDialler::offer(const Link& link) {
+  Paths& paths = link.paths;
+  const auto is_on_trial = [](const auto& one) {
+    return one.second.is_open() && !one.second.works();
+  };
+  const std::ptrdiff_t working = count_working(paths);
+  const bool has_bulk = link.session.carries_bulk() || link.session.has_received_bulk();
+  if (paths.offered || std::ranges::any_of(paths.by_port, is_on_trial) || working >= kMostRdmaPaths)
+    return;
+  const auto is_due = [&](const verbs::Port& port) {
+    const Path& path = paths.by_port[port.name()];
+    // A far port serves only while no other works, and a second one only for long frames.
+    const bool adds = working == 0 || (port.is_near && has_bulk);
+    return port.is_allowed && adds && !path.history && Clock::now() >= path.backoff.next;
+  };
+  if (std::ranges::none_of(fabric_->ports(), is_due)) return;
+  fabric_->refresh();
+  for (const verbs::Port& port : fabric_->ports()) {
+    if (!is_due(port)) continue;
+    Path& path = paths.by_port[port.name()];
+    try {
+      if (!port.is_usable()) throw Error(Cause::system, port.problem);
+      paths.offered = std::make_unique<verbs::RdmaConnection>(fabric_, port, random_word() | 1);
+      paths.offered_at = Clock::now();
+      const RdmaOffer body{paths.offered->endpoint(), path.failures, working == 0};
+      return link.session.send_note(encode(RdmaNote{paths.offered->history()->id, body}));
+    } catch (const Error& error) {
+      path.choices = 1;
+      note_failure(path, message_of(error));
+    }
+  }
+}
+
+// Warns once every port has had its tries.
+void RdmaDialler::warn_if_exhausted(const Link& link) {
+  Paths& paths = link.paths;
+  if (has_warned_of_tcp_ || paths.offered) return;
+  std::map<std::string, std::vector<std::string>> ports_by_fault;
+  for (const auto& [port, path] : paths.by_port) {
+    if (path.history || path.has_worked) return;
+    if (!path.is_quiet && !path.fault.empty()) ports_by_fault[path.fault].push_back(port);
+  }
+  std::string text;
+  for (const auto& [fault, ports] : ports_by_fault)
+    text += concat("\n  ", join(ports, ", "), ": ", fault);
+  if (!text.empty()) warn_of_tcp(concat(", to reach ", link.peer_name(), ':', text));
+}
+
+// Best first. On a network whose rails do not meet, only a port of the same subnet or name works.
+std::vector<verbs::Port> RdmaDialler::ports_for(const Link& link, const RdmaOffer& offer) const {
+  const verbs::QueuePairAddress& other = offer.endpoint.pair;
+  std::vector<verbs::Port> ports = fabric_->ports();
+  std::erase_if(ports, [&](const verbs::Port& port) {
+    const auto path = link.paths.by_port.find(port.name());
+    const bool is_taken = path != link.paths.by_port.end() && path->second.is_open();
+    return !port.is_usable() || is_taken || port.is_infiniband != other.is_infiniband ||
+           port.gid.is_v4() != other.gid.is_v4();
+  });
+  std::ranges::stable_sort(ports, std::greater(), [&](const verbs::Port& port) {
+    return std::tuple(port.gid.shares_prefix(other.gid, port.subnet_bits), port.is_near,
+                      port.name() == other.port, common_bits(port.gid, other.gid));
+  });
+  return ports;
+}
+
+void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaOffer& offer) {
+  const auto refuse = [&](std::string reason, bool is_fault) {
+    link.session.send_note(encode(RdmaNote{id, RdmaRefusal{std::move(reason), is_fault}}));
+  };
+  if (!is_wanted()) return refuse("it has no adapter, or its settings rule RDMA out", false);
+  // The other end has given up whatever it did not start to use, and all if this is to be the
+  // first.
+  for (auto& [port, path] : link.paths.by_port) {
+    if (path.is_open() && (offer.is_first || !path.history->has_heard))
+      link.session.give_up(path.history->id);
+    note_changes(link, port, path);
+  }
+  fabric_->refresh();
+  const std::vector<verbs::Port> ports = ports_for(link, offer);
+  if (ports.empty()) {
+    const std::string why = fabric_->obstacle();
+    return refuse(why.empty() ? "it has no free port on that kind of network" : why,
+                  offer.is_first);
+  }
+  const verbs::Port& port = ports[offer.turn % ports.size()];
+  try {
+    auto made = std::make_unique<verbs::RdmaConnection>(fabric_, port, id);
+    made->connect(offer.endpoint, false);
+    const RdmaAnswer answer{made->endpoint(), static_cast<std::uint32_t>(ports.size())};
+    link.paths.by_port[port.name()].history = made->history();
+    link.session.add(std::move(made));
+    link.session.send_note(encode(RdmaNote{id, answer}));
+  } catch (const Error& error) {
+    refuse(concat(port.name(), ": ", message_of(error)), true);
+  }
+}
+
+void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaAnswer& answer) {
+  if (!link.paths.offered || link.paths.offered->history()->id != id) return;
+  std::unique_ptr<verbs::RdmaConnection> made = std::move(link.paths.offered);
+  Path& path = link.paths.by_port[made->history()->port];
+  path.choices = answer.choices;
+  try {
+    made->connect(answer.endpoint, true);
+    path.history = made->history();
+    link.session.add(std::move(made));
+  } catch (const Error& error) {
+    note_failure(path, message_of(error));
+  }
+}
+
+void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaRefusal& refusal) {
+  if (!link.paths.offered || link.paths.offered->history()->id != id) return;
+  Path& path = link.paths.by_port[link.paths.offered->history()->port];
+  link.paths.offered.reset();
+  path.choices = 1;
+  note_failure(path, concat("at the other end, ", printable(refusal.reason)), !refusal.is_fault);
+}
+
+// Ports that have never served the link are listed only if they explain why none does.
+void RdmaDialler::add_to(LinkReport& report, const Paths& paths) {
+  for (const auto& [port, path] : paths.by_port) {
+    const bool explains = !path.fault.empty() && !path.is_quiet && count_working(paths) == 0;
+    if (!path.works() && !path.has_worked && !explains) continue;
+    report.paths.push_back({port, path.history ? path.history->remote : path.remote,
+                            static_cast<std::uint8_t>(path.works() ? 1 : 0),
+                            path.bytes_sent + (path.history ? path.history->bytes_sent : 0),
+                            path.works() ? "" : path.fault, true});
+  }
+  report.reconnections += paths.reconnections;
+  report.checksum_failures += paths.checksum_failures;
+}
+
+}  // namespace sennit
