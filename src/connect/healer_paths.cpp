@@ -184,7 +184,10 @@ void Healer::add_rdma(ProcessId id, Entry& entry, network::Session& session) {
     return peer != nullptr ? peer->host_and_pid() : "another process";
   };
   const bool is_in_use = Clock::now() - entry.last_used <= kRecentUse;
-  rdma_.look_at({session, entry.rdma, name}, connector_.self().id < id && is_in_use);
+  const bool may_offer = connector_.self().id < id && is_in_use;
+  if (const auto pause = rdma_.look_at({session, entry.rdma, name}, may_offer)) {
+    routine_timer_.fire_within(*pause);
+  }
 }
 
 // A refusal is evidence of a death only at an address that has led to the host's processes. If the

@@ -17,9 +17,18 @@ constexpr Duration kFirstRdmaPause = 250ms;
 constexpr Duration kLongestPauseIfWorked = 4s;
 constexpr Duration kLongestPauseIfNever = 5min;
 constexpr Duration kPortWarningInterval = 60s;
+constexpr Duration kShortestConnectingPause = 1ms;
+// A connection also fails when its peer ends. The sockets show that within this time.
+constexpr Duration kLossGrace = 200ms;
+
+using Stage = RdmaDialler::Paths::Stage;
 
 std::ptrdiff_t count_working(const RdmaDialler::Paths& paths) {
   return std::ranges::count_if(paths.by_port, [](const auto& one) { return one.second.works(); });
+}
+
+bool is_offered(const RdmaDialler::Paths& paths, std::uint64_t id) {
+  return paths.unfinished && paths.stage == Stage::offered && paths.unfinished->history()->id == id;
 }
 
 int common_bits(const Ip& one, const Ip& other) {
@@ -59,21 +68,64 @@ void RdmaDialler::warn_of_port(const std::string& port, const std::string& text)
   settings_.log.warn(text);
 }
 
-void RdmaDialler::look_at(Link link, bool may_offer) {
+std::optional<Duration> RdmaDialler::look_at(Link link, bool may_offer) {
   Paths& paths = link.paths;
+  // The offer, or its answer, may have been lost with a socket.
+  const auto* lost = link.session.last_failed();
+  if (paths.unfinished && paths.stage == Stage::offered && lost != nullptr &&
+      lost->failed_at >= paths.staged_at) {
+    paths.unfinished.reset();
+  }
   for (auto& [port, path] : paths.by_port) note_changes(link, port, path);
-  for (const std::string& bytes : link.session.take_notes()) {
+  const auto is_connecting = [&] { return paths.unfinished && paths.stage != Stage::offered; };
+  if (is_connecting()) finish(link);
+  for (const std::string& bytes :
+       is_connecting() ? std::vector<std::string>() : link.session.take_notes()) {
     if (const std::optional<RdmaNote> note = decode<RdmaNote>(bytes)) {
       std::visit([&](const auto& body) { this->receive(link, note->id, body); }, note->body);
     }
   }
-  // The offer, or its answer, may have been lost with a socket.
-  const auto* lost = link.session.last_failed();
-  if (paths.offered && lost != nullptr && lost->failed_at >= paths.offered_at)
-    paths.offered.reset();
-  if (!may_offer || !is_wanted()) return;
-  offer(link);
-  warn_if_exhausted(link);
+  if (may_offer && is_wanted()) {
+    offer(link);
+    warn_if_exhausted(link);
+  }
+  if (is_connecting())
+    return std::max(kShortestConnectingPause, (Clock::now() - paths.staged_at) / 2);
+  std::optional<Duration> pause;
+  for (auto& [port, path] : paths.by_port) {
+    if (path.lost_at && Clock::now() - *path.lost_at >= kLossGrace) warn_of_loss(link, port, path);
+    if (path.lost_at) pause = kLossGrace;
+  }
+  return pause;
+}
+
+void RdmaDialler::warn_of_loss(const Link& link, const std::string& port, Path& path) {
+  const Instant lost_at = std::exchange(path.lost_at, std::nullopt).value_or(Instant());
+  const auto* socket = link.session.last_failed();
+  if (socket != nullptr && socket->failed_at >= lost_at - kLossGrace) return;
+  path.is_left = true;
+  warn_of_port(port, concat("RDMA to ", link.peer_name(), " through ", port,
+                            " has stopped working: ", path.loss, ". No result is affected. Using ",
+                            count_working(link.paths) > 0 ? "another adapter" : "TCP",
+                            " until it works again."));
+}
+
+void RdmaDialler::finish(const Link& link) {
+  Paths& paths = link.paths;
+  const std::shared_ptr<const verbs::History> history = paths.unfinished->history();
+  const bool answers = paths.stage == Stage::answering;
+  try {
+    if (!paths.unfinished->finish_connecting()) return;
+    const RdmaAnswer answer{paths.unfinished->endpoint(), paths.choices};
+    paths.by_port[history->port].history = history;
+    link.session.add(std::move(paths.unfinished));
+    if (answers) link.session.send_note(encode(RdmaNote{history->id, answer}));
+  } catch (const Error& error) {
+    paths.unfinished.reset();
+    if (!answers) return note_failure(paths.by_port[history->port], message_of(error));
+    const RdmaRefusal refusal{concat(history->port, ": ", message_of(error)), true, paths.choices};
+    link.session.send_note(encode(RdmaNote{history->id, refusal}));
+  }
 }
 
 void RdmaDialler::note_changes(const Link& link, const std::string& port, Path& path) {
@@ -90,24 +142,25 @@ void RdmaDialler::note_changes(const Link& link, const std::string& port, Path& 
     if (path.backoff.pause > kLongestPauseIfWorked) path.backoff = {};
   }
   if (!history.fault) return;
-  // Any other kind of fault is the other end's to explain, or comes with a socket's.
-  const bool is_own = *history.fault == Kind::silent || *history.fault == Kind::damaged;
   const std::string fault = !history.reason.empty() ? history.reason
-                            : is_own                ? describe(network::Fault{*history.fault})
+                            : history.is_own_fault  ? describe(network::Fault{*history.fault})
                                                     : "it was given up";
   link.paths.checksum_failures += *history.fault == Kind::damaged ? 1 : 0;
-  if (!history.is_proven) return note_failure(path, fault, !is_own && history.reason.empty());
+  if (!history.is_proven) {
+    // The other end is only told that the connection is given up, so this one speaks of damage.
+    if (*history.fault == Kind::damaged) {
+      warn_of_port(port, concat("using TCP, not ", where(), ": its trial data was damaged."));
+    }
+    return note_failure(path, fault, !history.is_own_fault || *history.fault == Kind::damaged);
+  }
 
+  path.has_worked = path.is_quiet = true;
   path.bytes_sent += history.bytes_sent;
   path.backoff.note_try(kFirstRdmaPause, kLongestPauseIfWorked);
   path.fault = fault;
-  path.is_quiet = true;
-  if (is_own || history.is_own_fault) {
-    path.is_left = true;
-    warn_of_port(port,
-                 concat(where(), " has stopped working: ", fault, ". No result is affected. Using ",
-                        count_working(link.paths) > 0 ? "another adapter" : "TCP",
-                        " until it works again."));
+  if (history.is_own_fault) {
+    path.lost_at = Clock::now();
+    path.loss = fault;
   }
   path.history.reset();
 }
@@ -128,7 +181,8 @@ void RdmaDialler::offer(const Link& link) {
   };
   const std::ptrdiff_t working = count_working(paths);
   const bool has_bulk = link.session.carries_bulk() || link.session.has_received_bulk();
-  if (paths.offered || std::ranges::any_of(paths.by_port, is_on_trial) || working >= kMostRdmaPaths)
+  if (paths.unfinished || std::ranges::any_of(paths.by_port, is_on_trial) ||
+      working >= kMostRdmaPaths)
     return;
   const auto is_due = [&](const verbs::Port& port) {
     const Path& path = paths.by_port[port.name()];
@@ -143,10 +197,11 @@ void RdmaDialler::offer(const Link& link) {
     Path& path = paths.by_port[port.name()];
     try {
       if (!port.is_usable()) throw Error(Cause::system, port.problem);
-      paths.offered = std::make_unique<verbs::RdmaConnection>(fabric_, port, random_word() | 1);
-      paths.offered_at = Clock::now();
-      const RdmaOffer body{paths.offered->endpoint(), path.failures, working == 0};
-      return link.session.send_note(encode(RdmaNote{paths.offered->history()->id, body}));
+      paths.unfinished = std::make_unique<verbs::RdmaConnection>(fabric_, port, random_word() | 1);
+      paths.stage = Stage::offered;
+      paths.staged_at = Clock::now();
+      const RdmaOffer body{paths.unfinished->endpoint(), path.failures, working == 0};
+      return link.session.send_note(encode(RdmaNote{paths.unfinished->history()->id, body}));
     } catch (const Error& error) {
       path.choices = 1;
       note_failure(path, message_of(error));
@@ -157,7 +212,7 @@ void RdmaDialler::offer(const Link& link) {
 // Warns once every port has had its tries.
 void RdmaDialler::warn_if_exhausted(const Link& link) {
   Paths& paths = link.paths;
-  if (has_warned_of_tcp_ || paths.offered) return;
+  if (has_warned_of_tcp_ || paths.unfinished) return;
   std::map<std::string, std::vector<std::string>> ports_by_fault;
   for (const auto& [port, path] : paths.by_port) {
     if (path.history || path.has_worked) return;
@@ -188,7 +243,7 @@ std::vector<verbs::Port> RdmaDialler::ports_for(const Link& link, const RdmaOffe
 
 void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaOffer& offer) {
   const auto refuse = [&](std::string reason, bool is_fault) {
-    link.session.send_note(encode(RdmaNote{id, RdmaRefusal{std::move(reason), is_fault}}));
+    link.session.send_note(encode(RdmaNote{id, RdmaRefusal{std::move(reason), is_fault, 1}}));
   };
   if (!is_wanted()) return refuse("it has no adapter, or its settings rule RDMA out", false);
   // The other end has given up whatever it did not start to use, and all if this is to be the
@@ -208,35 +263,36 @@ void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaOffer& o
   const verbs::Port& port = ports[offer.turn % ports.size()];
   try {
     auto made = std::make_unique<verbs::RdmaConnection>(fabric_, port, id);
-    made->connect(offer.endpoint, false);
-    const RdmaAnswer answer{made->endpoint(), static_cast<std::uint32_t>(ports.size())};
-    link.paths.by_port[port.name()].history = made->history();
-    link.session.add(std::move(made));
-    link.session.send_note(encode(RdmaNote{id, answer}));
+    made->start_connecting(offer.endpoint, false);
+    link.paths.unfinished = std::move(made);
+    link.paths.stage = Stage::answering;
+    link.paths.staged_at = Clock::now();
+    link.paths.choices = static_cast<std::uint32_t>(ports.size());
   } catch (const Error& error) {
     refuse(concat(port.name(), ": ", message_of(error)), true);
   }
 }
 
 void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaAnswer& answer) {
-  if (!link.paths.offered || link.paths.offered->history()->id != id) return;
-  std::unique_ptr<verbs::RdmaConnection> made = std::move(link.paths.offered);
-  Path& path = link.paths.by_port[made->history()->port];
+  Paths& paths = link.paths;
+  if (!is_offered(paths, id)) return;
+  Path& path = paths.by_port[paths.unfinished->history()->port];
   path.choices = answer.choices;
   try {
-    made->connect(answer.endpoint, true);
-    path.history = made->history();
-    link.session.add(std::move(made));
+    paths.unfinished->start_connecting(answer.endpoint, true);
+    paths.stage = Stage::finishing;
+    paths.staged_at = Clock::now();
   } catch (const Error& error) {
+    paths.unfinished.reset();
     note_failure(path, message_of(error));
   }
 }
 
 void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaRefusal& refusal) {
-  if (!link.paths.offered || link.paths.offered->history()->id != id) return;
-  Path& path = link.paths.by_port[link.paths.offered->history()->port];
-  link.paths.offered.reset();
-  path.choices = 1;
+  if (!is_offered(link.paths, id)) return;
+  Path& path = link.paths.by_port[link.paths.unfinished->history()->port];
+  link.paths.unfinished.reset();
+  path.choices = refusal.choices;
   note_failure(path, concat("at the other end, ", printable(refusal.reason)), !refusal.is_fault);
 }
 

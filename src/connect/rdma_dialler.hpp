@@ -28,6 +28,9 @@ class RdmaDialler {
     std::string fault;      // of its last try
     bool is_quiet = false;  // that fault is worth no warning
     bool has_worked = false;
+    std::optional<Instant>
+        lost_at;           // until that is logged, or has turned out to come with a socket's
+    std::string loss;      // the reason for that
     bool is_left = false;  // its loss has been logged
     std::uint32_t failures = 0;
     std::uint32_t choices = 1;  // the ports that the other end has for it
@@ -36,8 +39,11 @@ class RdmaDialler {
   };
   struct Paths {
     std::map<std::string, Path> by_port;
-    std::unique_ptr<verbs::RdmaConnection> offered;
-    Instant offered_at{};
+    // The connection that is being made, until the session has it.
+    std::unique_ptr<verbs::RdmaConnection> unfinished;
+    enum class Stage : std::uint8_t { offered, answering, finishing } stage{};
+    Instant staged_at{};
+    std::uint32_t choices = 0;  // for the answer
     std::uint64_t reconnections = 0;
     std::uint64_t checksum_failures = 0;
   };
@@ -52,13 +58,15 @@ class RdmaDialler {
   // Returns true if links should have RDMA connections. The first call logs why not, if that
   // matters.
   bool is_wanted();
-  // The link's session must have a sound socket.
-  void look_at(Link link, bool may_offer);
+  // The link's session must have a sound socket. Returns when it needs the next look, if it does.
+  std::optional<Duration> look_at(Link link, bool may_offer);
   static void add_to(LinkReport& report, const Paths& paths);
 
  private:
   void note_changes(const Link& link, const std::string& port, Path& path);
   static void note_failure(Path& path, std::string fault, bool is_quiet = false);
+  void warn_of_loss(const Link& link, const std::string& port, Path& path);
+  static void finish(const Link& link);
   void offer(const Link& link);
   void warn_if_exhausted(const Link& link);
   void receive(const Link& link, std::uint64_t id, const RdmaOffer& offer);

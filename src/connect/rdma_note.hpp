@@ -21,9 +21,10 @@ struct RdmaAnswer {
 };
 
 struct RdmaRefusal {
-  static auto fields(auto& self) { return std::tie(self.reason, self.is_fault); }
+  static auto fields(auto& self) { return std::tie(self.reason, self.is_fault, self.choices); }
   std::string reason;
   bool is_fault = false;  // as opposed to a choice, or a host that has no adapter
+  std::uint32_t choices = 0;
 };
 
 struct RdmaNote {

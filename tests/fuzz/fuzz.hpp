@@ -20,6 +20,7 @@ void take_notice(std::string_view bytes);
 void take_rendezvous_message(std::string_view bytes);
 void take_survivor_message(std::string_view bytes);
 void take_handle(std::string_view bytes);
+void take_rdma_note(std::string_view bytes);
 void take_control_stream(std::string_view bytes);
 void take_records(std::string_view bytes);
 

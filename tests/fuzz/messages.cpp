@@ -4,6 +4,7 @@
 #include "base/codec.hpp"
 #include "connect/handle.hpp"
 #include "connect/hello.hpp"
+#include "connect/rdma_note.hpp"
 #include "connect/survivors.hpp"
 #include "fuzz/fuzz.hpp"
 #include "net/message_stream.hpp"
@@ -18,9 +19,9 @@ namespace {
 
 // An input's first byte chooses among these.
 constexpr std::array kParsers{
-    take_handshake,      take_frames, take_notice,  take_rendezvous_message,
-    take_control_stream, take_terms,  take_records, take_survivor_message,
-    take_handle};
+    take_handshake,      take_frames,   take_notice,  take_rendezvous_message,
+    take_control_stream, take_terms,    take_records, take_survivor_message,
+    take_handle,         take_rdma_note};
 
 template <class Message>
 std::optional<Message> decode_and_check(std::string_view bytes) {
@@ -111,6 +112,8 @@ void take_notice(std::string_view bytes) try {
 void take_rendezvous_message(std::string_view bytes) { decode_and_check<RendezvousMessage>(bytes); }
 
 void take_survivor_message(std::string_view bytes) { decode_and_check<SurvivorMessage>(bytes); }
+
+void take_rdma_note(std::string_view bytes) { decode_and_check<RdmaNote>(bytes); }
 
 void take_handle(std::string_view bytes) {
   const std::optional<Handle> handle = Handle::parse(bytes);

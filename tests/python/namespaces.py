@@ -18,8 +18,8 @@ _INHERITED = ("SENNIT_", "GLOO_", "NCCL_", "SLURM_", "MASTER_", "RANK", "WORLD_S
 def clean_environment(**variables):
     """This process's, without the variables of a launcher or of Sennit's network settings."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_INHERITED)}
-    cache = {"SENNIT_CACHE": os.environ.get("SENNIT_CACHE", "")}
-    return kept | cache | {name: str(value) for name, value in variables.items()}
+    own = {"SENNIT_CACHE": os.environ.get("SENNIT_CACHE", ""), "NCCL_IB_DISABLE": "1"}
+    return kept | own | {name: str(value) for name, value in variables.items()}
 
 
 class Host:

@@ -51,7 +51,8 @@ struct Spy {
     if (request.opcode == verbs::kRead) return void(++reads);
     if (request.num_sge == 0) return void(++credits);
     ++writes;
-    if (writes_until_damage.fetch_sub(1) != 1) return;
+    const bool is_spoilt = damages_long_writes && request.sg_list->length > 4096;
+    if (writes_until_damage.fetch_sub(1) != 1 && !is_spoilt) return;
     // NOLINTNEXTLINE(*-int-to-ptr): a byte of the first header
     reinterpret_cast<std::byte*>(request.sg_list->addr)[9] ^= std::byte{4};
   }
@@ -64,6 +65,7 @@ struct Spy {
   static inline std::atomic<int> registrations = 0;
   static inline std::atomic<int> deregistrations = 0;
   static inline std::atomic<int> callers_regions = 0;  // that exist now
+  static inline bool damages_long_writes = false;
   static inline std::atomic<int> writes_until_damage = 0;
   static inline std::set<verbs::MemoryRegion*> of_callers;  // under the engine's lock
 };

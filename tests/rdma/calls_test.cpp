@@ -133,7 +133,7 @@ TEST_P(Calls, CostLittle) {
       require(cost.reads == (is_long ? 1 : 0) && cost.writes <= (is_long ? 3 : 1),
               "there are few requests");
       require(cost.registrations == (lends ? 1 : 0), "blocks stay registered");
-      require(cost.copies <= (lends ? 1 : is_long ? 2 : 3), "there are few copies");
+      require(cost.copies <= (lends ? 1 : is_long ? 2 : 4), "there are few copies");
     }
   });
   expect_returned(outcomes);

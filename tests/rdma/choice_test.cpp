@@ -61,17 +61,24 @@ TEST(TcpServes, IfAPortIsDown) {
   set_cable(0, true);
 }
 
-// The ports are up, and only short packets pass between them.
-TEST(TcpServes, IfTheTrialIsLost) {
-  if (!is_emulated()) GTEST_SKIP() << "it changes a port's MTU";
-  const auto set_mtu = [](int bytes) {
-    // NOLINTNEXTLINE(cert-env33-c, *-mt-unsafe)
-    return std::system(
-        concat("tc qdisc replace dev roce0 root tbf rate 10gbit limit 1mb burst ", bytes).c_str());
-  };
-  ASSERT_EQ(set_mtu(2000), 0);
-  expect_tcp([](Rank& /*own*/) {}, -1, "nothing is acknowledged");
-  EXPECT_EQ(std::system("tc qdisc delete dev roce0 root"), 0);  // NOLINT(cert-env33-c, *-mt-unsafe)
+TEST(TcpServes, IfTheTrialFails) {
+  expect_tcp([](Rank& /*own*/) { Spy::damages_long_writes = true; }, -1, "damaged");
+}
+
+TEST(TcpServes, IfThereIsNoRoute) {
+  if (!is_emulated()) GTEST_SKIP() << "it makes a port ignore the other";
+  const char* setting = "/proc/sys/net/ipv4/conf/roce1/accept_local";
+  std::ofstream(setting) << 0;
+  ASSERT_EQ(std::system("ip neighbour flush all"), 0);  // NOLINT(cert-env33-c, *-mt-unsafe)
+  expect_tcp([](Rank& /*own*/) {}, -1, "cannot find a route to 10.90.0.");
+  std::ofstream(setting) << 1;
+}
+
+TEST(TcpServes, IfThePortsAreOnDifferentCables) {
+  if (!is_emulated()) GTEST_SKIP() << "it needs two cables";
+  expect_tcp(
+      [](Rank& own) { own.job.environment["NCCL_IB_HCA"] = own.rank == 0 ? "rxe0" : "rxe3"; }, -1,
+      "nothing is acknowledged");
 }
 
 TEST(RdmaServes, UnderAMemlockLimitThatFitsOneConnection) {

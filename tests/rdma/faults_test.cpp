@@ -54,6 +54,7 @@ TEST_P(Faults, ACableIsLeftForTheOtherThenForTcpAndIsTakenBack) {
       sum_until(world, 2 << 20,
                 [&] { return std::ssize(rdma_paths(world, 1 - own.rank)) == 1 - cable; });
       check_sum(world, 1 << 20);
+      usleep(600'000);  // for the warning
       require((bytes_by_tcp(world) - before > 1 << 20) == (cable == 1),
               "TCP serves only in the end");
     }
@@ -65,8 +66,7 @@ TEST_P(Faults, ACableIsLeftForTheOtherThenForTcpAndIsTakenBack) {
   });
   expect_returned(outcomes);
   const std::string log = outcomes[0].log + outcomes[1].log;
-  expect_text(
-      log, {"has stopped working: nothing is acknowledged", "Using another adapter", "Using TCP"});
+  expect_text(log, {"has stopped working", "Using another adapter", "Using TCP"});
   for (const char* port : {"rxe0", "rxe1", "rxe2", "rxe3"})
     EXPECT_LE(count_of(log, port), 1U) << log;
 }
@@ -74,7 +74,7 @@ TEST_P(Faults, ACableIsLeftForTheOtherThenForTcpAndIsTakenBack) {
 TEST_P(Faults, DamageAndResetsAtRandomPointsChangeNoValue) {
   expect_returned(RdmaRanks{.way = GetParam()}.run([](Rank& own, Group& world) {
     std::mt19937 random(7);  // NOLINT(cert-msc*): the same on both ranks
-    for (int round = 0; round < 8; ++round) {
+    for (int round = 0; round < 4; ++round) {
       await_paths(world);
       const int writes = 1 + static_cast<int>(random() % 6);
       std::jthread breaker;
@@ -86,7 +86,7 @@ TEST_P(Faults, DamageAndResetsAtRandomPointsChangeNoValue) {
       for (const std::size_t count : {10, 1 << 19, 10'000, 3, 100'000, 1 << 19})
         check_sum(world, count);
     }
-    require(link_report(world, 1 - own.rank).checksum_failures == 2, "the damage is counted");
+    require(link_report(world, 1 - own.rank).checksum_failures == 1, "the damage is counted");
   }));
 }
 

@@ -34,7 +34,7 @@ def draw_stacks(ranks: list[Rank]) -> Iterator[RenderableType]:
 
 
 def draw_links(ranks: list[Rank]) -> Iterator[RenderableType]:
-    """Yields a table of the links over TCP, in which those that have had trouble come first."""
+    """Yields a table of the links over a network. Those that have had trouble come first."""
     links = [(row.rank, link) for row in ranks for link in row.links]
     links.sort(key=lambda entry: (not entry[1].down, not entry[1].has_had_trouble))
     if not links:

@@ -88,7 +88,6 @@ void QueuePair::modify(QpAttributes attributes, int mask, const char* action) {
   }
 }
 
-// For RoCE, the kernel looks for the other end's Ethernet address in the first of these steps.
 void QueuePair::connect(const QueuePairAddress& other) {
   QpAttributes next{};
   next.qp_state = kReadyToReceive;

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "base/signals.hpp"
 
 namespace sennit::verbs {
 namespace {
@@ -57,18 +58,33 @@ RdmaConnection::RdmaConnection(std::shared_ptr<Fabric> fabric, const Port& port,
   history_->port = port.name();
 }
 
-RdmaConnection::~RdmaConnection() { end(fault.value_or(Fault{Fault::Kind::replaced}).kind, {}); }
+RdmaConnection::~RdmaConnection() {
+  if (connector_.joinable()) connector_.join();
+  history_->is_own_fault |= fault && !history_->fault;
+  end(fault.value_or(Fault{Fault::Kind::replaced}).kind, {});
+}
 
 Endpoint RdmaConnection::endpoint() const {
   return {pair_.address(),
           {reinterpret_cast<std::uintptr_t>(rings_.get()), rings_registration_->rkey}};
 }
 
-void RdmaConnection::connect(const Endpoint& other, bool is_last) {
+void RdmaConnection::start_connecting(const Endpoint& other, bool is_last) {
   history_->remote = concat(printable(other.pair.port), " (", other.pair.gid.text(), ')');
   other_ring_ = other.ring;
-  pair_.connect(other.pair);
-  if (is_last) start_trial();
+  is_last_ = is_last;
+  auto task =
+      std::make_shared<std::packaged_task<void()>>([this, other] { pair_.connect(other.pair); });
+  connected_ = task->get_future();
+  connector_ = start_thread("sennit-rdma", [task] { (*task)(); });
+}
+
+bool RdmaConnection::finish_connecting() {
+  if (connected_.wait_for(0s) != std::future_status::ready) return false;
+  connector_.join();
+  connected_.get();
+  if (is_last_) start_trial();
+  return true;
 }
 
 std::string RdmaConnection::describe() const {
@@ -99,7 +115,7 @@ void RdmaConnection::end(Fault::Kind kind, std::string reason) noexcept {
 }
 
 void RdmaConnection::end_for(const std::exception& error) noexcept try {
-  history_->is_own_fault = !history_->fault;
+  history_->is_own_fault |= !history_->fault;
   end(Fault::Kind::reset, message_of(error));
 } catch (const std::bad_alloc&) {
   end(Fault::Kind::reset, {});
@@ -133,6 +149,7 @@ bool RdmaConnection::advance(bool sends) noexcept {
 bool RdmaConnection::take_completions() {
   const std::span<const Completion> completions = pair_.poll();
   for (const Completion& one : completions) {
+    history_->is_own_fault |= one.status != kSuccess && !history_->fault;
     if (one.status == kRetriesExceeded) {
       end(Fault::Kind::silent, {});
     } else if (one.status != kSuccess) {
@@ -153,7 +170,10 @@ void RdmaConnection::take_immediate(std::uint32_t immediate) {
   const bool is_credit = (immediate & kIsCredit) != 0;
   RingPosition& position = is_credit ? freed_ : arrived_;
   const RingPosition next = position + ((immediate - position) % kIsCredit);
-  if (next > (is_credit ? posted_ : credited_ + kRingLength)) return end(Fault::Kind::damaged, {});
+  if (next > (is_credit ? posted_ : credited_ + kRingLength)) {
+    fault = {Fault::Kind::damaged};
+    return;
+  }
   position = next;
   history_->has_heard = true;
 }

@@ -1,6 +1,9 @@
 // A session's connection over a queue pair.
 #pragma once
 
+#include <future>
+#include <thread>
+
 #include "base/fifo.hpp"
 #include "links/network/connection.hpp"
 #include "links/verbs/queue_pair.hpp"
@@ -25,7 +28,7 @@ struct History {
   std::uint64_t bytes_sent = 0;
   std::optional<network::Fault::Kind> fault;  // set once it takes no more frames
   std::string reason;                         // for that, if the kind does not say all
-  bool is_own_fault = false;                  // this process could not go on with it
+  bool is_own_fault = false;                  // as opposed to its having been given up
 };
 
 // Each end has a ring, into which the other writes records. A record is a header, and then either a
@@ -49,9 +52,14 @@ class RdmaConnection final : public network::Connection {
   RdmaConnection& operator=(const RdmaConnection&) = delete;
 
   [[nodiscard]] Endpoint endpoint() const;
-  // Each end then sends a trial, and becomes sound once the other has checked that. The end that
-  // connects first waits for the other's trial, since until then its own could be lost.
-  void connect(const Endpoint& other, bool is_last);
+  // Starts to connect, on a thread of its own: for RoCE the kernel looks for the other end's
+  // Ethernet address, which can take a second. The end that `is_last` knows that the other has
+  // connected.
+  void start_connecting(const Endpoint& other, bool is_last);
+  // Returns false while that goes on, and throws if it has failed. Once it has returned true, the
+  // connection belongs in a session. Each end then sends a trial, the last one first, and becomes
+  // sound once the other has checked that.
+  bool finish_connecting();
   [[nodiscard]] std::shared_ptr<const History> history() const { return history_; }
 
   [[nodiscard]] int descriptor() const override { return pair_.descriptor(); }
@@ -120,7 +128,7 @@ class RdmaConnection final : public network::Connection {
 
   bool take_records();
 
-  // The queue pair comes last, so that it is destroyed before the memory that it uses.
+  // The queue pair comes after these, so that it is destroyed before the memory that it uses.
   std::shared_ptr<Fabric> fabric_;
   std::shared_ptr<void> ticket_;
   Adapter& adapter_;
@@ -153,6 +161,9 @@ class RdmaConnection final : public network::Connection {
   std::uint64_t reads_consumed_ = 0;
 
   QueuePair pair_;
+  bool is_last_ = false;
+  std::future<void> connected_;
+  std::thread connector_;  // uses only `pair_`
 };
 
 }  // namespace sennit::verbs
