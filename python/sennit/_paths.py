@@ -1,4 +1,4 @@
-"""The paths and faults of a link over a network, as `sennit status` and `sennit doctor` show them."""
+"""The paths and faults of a network link, as `sennit status` and `sennit doctor` show them."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -44,9 +44,7 @@ def bench(
         ),
     ] = None,
     ranks: Annotated[int, typer.Option(help="How many processes to run.")] = 2,
-    link: Annotated[
-        str | None, typer.Option(help="The only link to use: shm, rdma or tcp.")
-    ] = None,
+    link: Annotated[str | None, typer.Option(help="The link to use: shm, rdma or tcp.")] = None,
     device: Annotated[
         str, typer.Option(help="Where the buffers are: cpu, or cuda for the GPUs in turn.")
     ] = "cpu",

@@ -87,7 +87,7 @@ def test_a_plot_is_drawn(tmp_path):
         ("allreduce", "choose from all_reduce"),
         ("--ranks 0", "from 1 to"),
         ("--ranks 1 ping_pong", "--ranks 2"),
-        ("--link rdma", "shm or tcp"),
+        ("--link pigeon", "shm, rdma or tcp"),
         ("--dtype float", "float32"),
         ("--sizes 4X", "such as 8, 16K"),
         ("--sizes 8,", "such as 8, 16K"),

@@ -66,12 +66,15 @@ TEST(TcpServes, IfTheTrialFails) {
 }
 
 TEST(TcpServes, IfThereIsNoRoute) {
-  if (!is_emulated()) GTEST_SKIP() << "it makes a port ignore the other";
-  const char* setting = "/proc/sys/net/ipv4/conf/roce1/accept_local";
-  std::ofstream(setting) << 0;
+  if (!is_emulated()) GTEST_SKIP() << "it makes two ports ignore each other";
+  const auto set_hearing = [](bool hears) {
+    for (const int end : {0, 1})
+      std::ofstream(concat("/proc/sys/net/ipv4/conf/roce", end, "/accept_local")) << hears;
+  };
+  set_hearing(false);
   ASSERT_EQ(std::system("ip neighbour flush all"), 0);  // NOLINT(cert-env33-c, *-mt-unsafe)
   expect_tcp([](Rank& /*own*/) {}, -1, "cannot find a route to 10.90.0.");
-  std::ofstream(setting) << 1;
+  set_hearing(true);
 }
 
 TEST(TcpServes, IfThePortsAreOnDifferentCables) {
