@@ -29,7 +29,10 @@ Healer::Healer(Timers& timers, Connector& connector, Router& router, const Setti
       urgent_timer_(timers, [this] { look_at_urgent(); }) {}
 
 void Healer::look_after(Key key, network::Session& session) {
-  if (entries_[key].session_id != session.id) entries_.erase(key);
+  if (Entry& old = entries_[key]; old.session_id != session.id) {
+    rdma_.abandon(old.rdma);
+    entries_.erase(key);
+  }
   Entry& entry = entries_[key];
   entry.session_id = session.id;
   entry.is_owed = true;
@@ -89,6 +92,7 @@ bool Healer::look_at(Key key, bool is_routine) {
   Entry& entry = found->second;
   network::Session* session = connector_.session(key);
   if (session == nullptr || session->id != entry.session_id) {
+    rdma_.abandon(entry.rdma);
     entries_.erase(found);
     return false;
   }

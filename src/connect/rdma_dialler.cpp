@@ -70,6 +70,7 @@ void RdmaDialler::warn_of_port(const std::string& port, const std::string& text)
 
 std::optional<Duration> RdmaDialler::look_at(Link link, bool may_offer) {
   Paths& paths = link.paths;
+  std::erase_if(abandoned_, [](const auto& one) { return !one->is_connecting(); });
   // The offer, or its answer, may have been lost with a socket.
   const auto* lost = link.session.last_failed();
   if (paths.unfinished && paths.stage == Stage::offered && lost != nullptr &&
@@ -97,6 +98,11 @@ std::optional<Duration> RdmaDialler::look_at(Link link, bool may_offer) {
     if (path.lost_at) pause = kLossGrace;
   }
   return pause;
+}
+
+void RdmaDialler::abandon(Paths& paths) {
+  if (paths.unfinished && paths.unfinished->is_connecting())
+    abandoned_.push_back(std::move(paths.unfinished));
 }
 
 void RdmaDialler::warn_of_loss(const Link& link, const std::string& port, Path& path) {
@@ -139,6 +145,7 @@ void RdmaDialler::note_changes(const Link& link, const std::string& port, Path& 
     link.paths.reconnections += path.bytes_sent > 0 ? 1 : 0;
     path.fault.clear();
     path.is_left = false;
+    path.failures = 0;
     if (path.backoff.pause > kLongestPauseIfWorked) path.backoff = {};
   }
   if (!history.fault) return;
@@ -147,11 +154,13 @@ void RdmaDialler::note_changes(const Link& link, const std::string& port, Path& 
                                                     : "it was given up";
   link.paths.checksum_failures += *history.fault == Kind::damaged ? 1 : 0;
   if (!history.is_proven) {
-    // The other end is only told that the connection is given up, so this one speaks of damage.
-    if (*history.fault == Kind::damaged) {
-      warn_of_port(port, concat("using TCP, not ", where(), ": its trial data was damaged."));
+    // The session tells the other end only that the connection is given up.
+    if (history.is_own_fault) {
+      link.session.send_note(
+          encode(RdmaNote{history.id, RdmaRefusal{concat(port, ": ", fault), true}}));
     }
-    return note_failure(path, fault, !history.is_own_fault || *history.fault == Kind::damaged);
+    path.failed_id = history.id;
+    return note_failure(path, fault, !history.is_own_fault);
   }
 
   path.has_worked = path.is_quiet = true;
@@ -200,7 +209,9 @@ void RdmaDialler::offer(const Link& link) {
       paths.unfinished = std::make_unique<verbs::RdmaConnection>(fabric_, port, random_word() | 1);
       paths.stage = Stage::offered;
       paths.staged_at = Clock::now();
-      const RdmaOffer body{paths.unfinished->endpoint(), path.failures, working == 0};
+      // Every other try is at the other end's best port.
+      const std::uint32_t turn = path.failures % 2 == 0 ? 0 : 1 + (path.failures / 2);
+      const RdmaOffer body{paths.unfinished->endpoint(), turn, working == 0};
       return link.session.send_note(encode(RdmaNote{paths.unfinished->history()->id, body}));
     } catch (const Error& error) {
       path.choices = 1;
@@ -264,6 +275,7 @@ void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaOffer& o
   try {
     auto made = std::make_unique<verbs::RdmaConnection>(fabric_, port, id);
     made->start_connecting(offer.endpoint, false);
+    abandon(link.paths);
     link.paths.unfinished = std::move(made);
     link.paths.stage = Stage::answering;
     link.paths.staged_at = Clock::now();
@@ -289,11 +301,17 @@ void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaAnswer& 
 }
 
 void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaRefusal& refusal) {
+  const std::string fault = concat("at the other end, ", printable(refusal.reason));
+  for (auto& [port, path] : link.paths.by_port) {
+    if (path.failed_id != id || !path.is_quiet) continue;
+    path.fault = fault;
+    path.is_quiet = path.has_worked;
+  }
   if (!is_offered(link.paths, id)) return;
   Path& path = link.paths.by_port[link.paths.unfinished->history()->port];
   link.paths.unfinished.reset();
   path.choices = refusal.choices;
-  note_failure(path, concat("at the other end, ", printable(refusal.reason)), !refusal.is_fault);
+  note_failure(path, fault, !refusal.is_fault);
 }
 
 // Ports that have never served the link are listed only if they explain why none does.

@@ -29,11 +29,12 @@ class RdmaDialler {
     bool is_quiet = false;  // that fault is worth no warning
     bool has_worked = false;
     std::optional<Instant>
-        lost_at;           // until that is logged, or has turned out to come with a socket's
-    std::string loss;      // the reason for that
-    bool is_left = false;  // its loss has been logged
-    std::uint32_t failures = 0;
-    std::uint32_t choices = 1;  // the ports that the other end has for it
+        lost_at;                  // until that is logged, or has turned out to come with a socket's
+    std::string loss;             // the reason for that
+    bool is_left = false;         // its loss has been logged
+    std::uint32_t failures = 0;   // since it last worked
+    std::uint64_t failed_id = 0;  // of the last connection that failed its trial
+    std::uint32_t choices = 1;    // the ports that the other end has for it
     Backoff backoff;
     std::uint64_t bytes_sent = 0;  // by its connections that have failed
   };
@@ -60,6 +61,8 @@ class RdmaDialler {
   bool is_wanted();
   // The link's session must have a sound socket. Returns when it needs the next look, if it does.
   std::optional<Duration> look_at(Link link, bool may_offer);
+  // Drops the connection that is being made, without waiting for its thread.
+  void abandon(Paths& paths);
   static void add_to(LinkReport& report, const Paths& paths);
 
  private:
@@ -80,6 +83,7 @@ class RdmaDialler {
   const Settings& settings_;
   bool has_looked_ = false;
   std::shared_ptr<verbs::Fabric> fabric_;  // null if RDMA is ruled out for good
+  std::vector<std::unique_ptr<verbs::RdmaConnection>> abandoned_;
   bool has_warned_of_tcp_ = false;
   std::map<std::string, Instant> warned_at_;  // by port
 };

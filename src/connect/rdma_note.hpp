@@ -10,7 +10,7 @@ namespace sennit {
 struct RdmaOffer {
   static auto fields(auto& self) { return std::tie(self.endpoint, self.turn, self.is_first); }
   verbs::Endpoint endpoint;
-  std::uint32_t turn = 0;  // how often this port has failed, so that each try meets another
+  std::uint32_t turn = 0;  // which of the other end's ports should answer, counting from its best
   bool is_first = false;   // the link has no RDMA connection that works
 };
 

@@ -255,7 +255,7 @@ class Director {
   int pick(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
   [[nodiscard]] Board::Seat& seat(int process) const { return board_.seats.at(process); }
   [[nodiscard]] std::string log_of(int process) const { return concat(folder_.path, '/', process); }
-  bool all_members(const auto& holds) const {
+  [[nodiscard]] bool all_members(const auto& holds) const {
     return std::ranges::all_of(members_, [&](int process) { return holds(seat(process)); });
   }
   // From nothing to 30 ms, and as often within each power of ten.

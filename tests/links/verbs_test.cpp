@@ -21,7 +21,7 @@ struct Theirs<Result(Arguments...)> {
   using Type = typename Theirs<Result>::Type(typename Theirs<Arguments>::Type...);
 };
 
-// NOLINTBEGIN(*-macro-parentheses)
+// NOLINTBEGIN(*-macro-parentheses, *-sizeof-expression)
 #define SENNIT_SAME_TYPE(ours, theirs) \
   template <>                          \
   struct Theirs<verbs::ours> {         \
@@ -32,7 +32,6 @@ struct Theirs<Result(Arguments...)> {
       offsetof(verbs::ours, field) == offsetof(Theirs<verbs::ours>::Type, their_field) && \
       sizeof(verbs::ours::field) == sizeof(std::declval<Theirs<verbs::ours>::Type>().their_field))
 #define SENNIT_FIELD(ours, field) SENNIT_SAME_FIELD(ours, field, field)
-// NOLINTEND(*-macro-parentheses)
 
 SENNIT_SAME_TYPE(Device, ibv_device);
 SENNIT_SAME_TYPE(Context, ibv_context);
@@ -127,6 +126,7 @@ SENNIT_OPERATION(poll_cq);
 SENNIT_OPERATION(req_notify_cq);
 SENNIT_OPERATION(post_send);
 SENNIT_OPERATION(post_recv);
+// NOLINTEND(*-macro-parentheses, *-sizeof-expression)
 
 // These two are declared with other types, which are passed alike.
 template <class Ours, class Real>

@@ -11,9 +11,13 @@ namespace sennit::test {
 // Under scripts/soft-roce, tests know the adapters and may take them down.
 inline bool is_emulated() { return contents_of("/sys/class/infiniband/rxe3/parent") == "roce3\n"; }
 
+inline void shell(const std::string& command) {
+  // NOLINTNEXTLINE(*-command-processor, cert-env33-c, *-mt-unsafe)
+  require(std::system(command.c_str()) == 0, command);
+}
+
 inline void set_cable(int cable, bool is_up) {
-  const std::string command = concat("ip link set roce", 2 * cable, is_up ? " up" : " down");
-  require(std::system(command.c_str()) == 0, command);  // NOLINT(cert-env33-c, *-mt-unsafe)
+  shell(concat("ip link set roce", 2 * cable, is_up ? " up" : " down"));
 }
 
 // Counts this process's calls, and can alter what it writes. Make it before any adapter is opened.
@@ -41,6 +45,7 @@ struct Spy {
           std::exchange(context->post_send,
                         [](verbs::Qp* pair, verbs::SendRequest* request, verbs::SendRequest** bad) {
                           note(*request);
+                          if (swallows_requests) return 0;
                           return first.post_send(pair, request, bad);
                         });
       return context;
@@ -65,6 +70,7 @@ struct Spy {
   static inline std::atomic<int> registrations = 0;
   static inline std::atomic<int> deregistrations = 0;
   static inline std::atomic<int> callers_regions = 0;  // that exist now
+  static inline std::atomic<bool> swallows_requests = false;
   static inline bool damages_long_writes = false;
   static inline std::atomic<int> writes_until_damage = 0;
   static inline std::set<verbs::MemoryRegion*> of_callers;  // under the engine's lock

@@ -20,7 +20,7 @@ void limit_memlock(rlim_t bytes) {
 void expect_tcp(const std::function<void(Rank&)>& prepare, int warner, const std::string& words) {
   const auto outcomes = RdmaRanks{.prepare = prepare}.run([&](Rank& own, Group& world) {
     sum_until(world, 1000, [&] {
-      return !own.log_of(warner).empty() || (warner < 0 && own.log_of(0) + own.log_of(1) != "");
+      return !(warner < 0 ? own.log_of(0) + own.log_of(1) : own.log_of(warner)).empty();
     });
     for (int count = 0; count < 20; ++count, usleep(20'000)) check_sum(world, 100'000);
     require(rdma_paths(world, 1 - own.rank).empty(), "there is no RDMA");
@@ -72,7 +72,7 @@ TEST(TcpServes, IfThereIsNoRoute) {
       std::ofstream(concat("/proc/sys/net/ipv4/conf/roce", end, "/accept_local")) << hears;
   };
   set_hearing(false);
-  ASSERT_EQ(std::system("ip neighbour flush all"), 0);  // NOLINT(cert-env33-c, *-mt-unsafe)
+  shell("ip neighbour flush all");
   expect_tcp([](Rank& /*own*/) {}, -1, "cannot find a route to 10.90.0.");
   set_hearing(true);
 }

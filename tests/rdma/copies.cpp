@@ -1,8 +1,7 @@
 // Counts the copies of a payload, by wrapping the two functions that make them.
 #include "rdma/adapters.hpp"
 
-// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl*, readability-identifier-naming,
-// *-macro-usage)
+// NOLINTBEGIN(*-reserved-identifier, cert-dcl*, *-identifier-naming)
 #define SENNIT_SUMMING_COPY(prefix) \
   prefix##_ZN6sennit16copy_with_crc32cEPSt4byteSt4spanIKS0_Lm18446744073709551615EE
 
@@ -20,4 +19,4 @@ std::uint32_t SENNIT_SUMMING_COPY(__wrap_)(std::byte* to, sennit::ConstBytes byt
   return SENNIT_SUMMING_COPY(__real_)(to, bytes);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier, cert-dcl*, readability-identifier-naming, *-macro-usage)
+// NOLINTEND(*-reserved-identifier, cert-dcl*, *-identifier-naming)

@@ -71,9 +71,25 @@ TEST_P(Faults, ACableIsLeftForTheOtherThenForTcpAndIsTakenBack) {
     EXPECT_LE(count_of(log, port), 1U) << log;
 }
 
+TEST(Adapters, OneThatCompletesNothingIsLeft) {
+  const auto outcomes = RdmaRanks{}.run([](Rank& own, Group& world) {
+    await_paths(world);
+    world.barrier();
+    Spy::swallows_requests = own.rank == 0;
+    std::vector data = pattern(1 << 20, own.rank);
+    world.broadcast(std::span(data), 0);
+    require(data == pattern(data.size(), 0), "the data arrives");
+    Spy::swallows_requests = false;
+    sum_until(world, 3, [&] { return !own.log_of(0).empty(); });
+    await_paths(world);
+  });
+  expect_returned(outcomes);
+  expect_text(outcomes[0].log, {"has stopped working: nothing is acknowledged"});
+}
+
 TEST_P(Faults, DamageAndResetsAtRandomPointsChangeNoValue) {
   expect_returned(RdmaRanks{.way = GetParam()}.run([](Rank& own, Group& world) {
-    std::mt19937 random(7);  // NOLINT(cert-msc*): the same on both ranks
+    std::mt19937 random(7);  // NOLINT(*-generator-seed, cert-msc*): the same on both ranks
     for (int round = 0; round < 4; ++round) {
       await_paths(world);
       const int writes = 1 + static_cast<int>(random() % 6);

@@ -23,6 +23,7 @@ void require_no_trouble(const Group& world) {
 TEST(Memory, NewPagesAtAnOldAddressAreSent) {
   expect_quiet(RdmaRanks{.way = Way::registered}.run([](Rank& /*own*/, Group& world) {
     await_paths(world);
+    require(verbs::library().may_register_any || !is_emulated(), "callers' memory is registered");
     void* place = nullptr;
     for (int round = 0; round < 4; ++round) {
       const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (round > 0 ? MAP_FIXED : 0);
@@ -101,11 +102,11 @@ TEST(Sleep, AnIdleProcessIsNotWokenAndAWaitingOneIs) {
   expect_quiet(RdmaRanks{}.run([&](Rank& own, Group& world) {
     await_paths(world);
     check_sum(world, 1 << 18);
-    for (long before = -10; switches() - before > 3; sleep(1))
-      before = switches();  // NOLINT(*-mt-unsafe)
+    for (long before = -10; switches() - before > 3; std::this_thread::sleep_for(1s))
+      before = switches();
     own.announce(concat("idle-", own.rank));
     own.await(concat("idle-", 1 - own.rank));
-    if (own.rank == 0) sleep(2);  // NOLINT(*-mt-unsafe)
+    if (own.rank == 0) std::this_thread::sleep_for(2s);
     const std::clock_t began = std::clock();
     check_sum(world);
     require(std::clock() - began < CLOCKS_PER_SEC / 2, "a long wait takes little processor time");

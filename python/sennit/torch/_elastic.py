@@ -30,7 +30,7 @@ def _finalize_shrunk_group(original: Original, arguments: Arguments) -> object:
         ranks = c10d.get_process_group_ranks(arguments["group_info"]["process_group"])
         arguments["excluded_ranks_set"] = set(ranks) - {ranks[rank] for rank in kept}
     group = original(**arguments)
-    if kept and group is c10d.GroupMember.WORLD:
+    if kept and isinstance(group, ProcessGroup) and group is c10d.GroupMember.WORLD:
         _renumber_world(group)
     return group
 
@@ -70,7 +70,11 @@ def _renumber_world(world: ProcessGroup) -> None:
     tables[world] = {rank: rank for rank in range(world.size())}
     global_ranks = {process: rank for rank, process in enumerate(_processes_of(world))}
     for group in tables:
-        if serves(group) and (processes := _processes_of(group)):
+        if (
+            isinstance(group, ProcessGroup)
+            and serves(group)
+            and (processes := _processes_of(group))
+        ):
             tables[group] = {global_ranks.get(p, ~rank): rank for rank, p in enumerate(processes)}
     _forget_meshes()
 

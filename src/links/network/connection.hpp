@@ -55,6 +55,8 @@ class Connection {
   [[nodiscard]] virtual int descriptor() const = 0;
   // Returns true if it should be given frames.
   [[nodiscard]] virtual bool is_sound() const = 0;
+  // Looks at whether the other host still answers, and returns true if it owes anything.
+  virtual bool check_silence() = 0;
   // Sets `fault`, at once or when what has arrived has been read.
   virtual void give_up(Fault::Kind why) = 0;
   // Lets go of all blocks. The connection must not be used afterwards.

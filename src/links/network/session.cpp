@@ -58,7 +58,10 @@ bool Session::check_connections() {
   while (remove_failed()) {
   }
   bool is_owed = false;
-  for (const auto& connection : sockets_) is_owed |= connection->check_silence();
+  for (const auto& connection : connections_) {
+    is_owed |= connection->check_silence();
+    if (!connection->is_socket && connection->has_backlog()) owner_.on_output(true);
+  }
   for (std::size_t index = sockets_.size(); index-- > 0;) {
     SocketConnection& connection = *sockets_[index];
     PathHistory& history = history_of(connection.path);
@@ -137,7 +140,8 @@ void Session::remove(Connection& connection, Fault fault) {
   // A peer that has received its data may end before its acknowledgement gets through. So all that
   // had left this host by then counts as delivered.
   const bool may_have_ended = fault.kind == Fault::Kind::closed || fault.kind == Fault::Kind::reset;
-  take_frames_off(connection, may_have_ended ? connection.sent() : 0);
+  const bool has_no_other_way = connection.is_socket || sockets_.empty();
+  take_frames_off(connection, may_have_ended && has_no_other_way ? connection.sent() : 0);
   if (connection.is_socket) note_loss(dynamic_cast<SocketConnection&>(connection), fault);
   std::shift_right(given_up_.begin(), given_up_.end(), 1);  // NOLINT(*-use-ranges): C++23
   given_up_.front() = connection.id;

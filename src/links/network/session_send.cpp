@@ -191,6 +191,7 @@ bool Session::transmit() {
   for (const auto& connection : connections_) {
     moved |= connection->write();
     connection->check_writes();
+    if (!connection->is_socket && connection->is_blocked()) owner_.on_output(true);
     if (connection->meter.is_busy()) measure(*connection);
   }
   if (connections_.size() > sockets_.size()) choose_rdma_lead();

@@ -44,9 +44,8 @@ class SocketConnection final : public Connection {
   }
 
   [[nodiscard]] bool is_silent() const { return is_silent_; }
-  // Looks at whether the other host still acknowledges, and returns true if it owes anything. A
-  // connection that is found silent becomes sound again if the host answers after all.
-  bool check_silence();
+  // A socket that is found silent becomes sound again if the host answers after all.
+  bool check_silence() override;
   // How long the other host, as opposed to its process, has failed to answer.
   [[nodiscard]] Duration silence() const;
   // Returns zero if the kernel has measured none.

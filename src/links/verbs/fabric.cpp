@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 
 namespace sennit::verbs {
 namespace {
@@ -44,12 +45,16 @@ Duration least_time_of(const auto& work) {
 }  // namespace
 
 std::optional<std::size_t> memlock_limit() {
+  const Descriptor::OpenGuard guard;
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   std::array<__user_cap_data_struct, 2> held{};
   syscall(SYS_capget, &header, held.data());
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
-  const bool is_exempt = (held[0].effective & (1U << CAP_IPC_LOCK)) != 0;
+  // The capability counts only outside a user namespace, where all user ids map to themselves.
+  std::uint64_t mapped = UINT32_MAX;
+  std::ifstream("/proc/self/uid_map") >> mapped >> mapped >> mapped;
+  const bool is_exempt = (held[0].effective & (1U << CAP_IPC_LOCK)) != 0 && mapped == UINT32_MAX;
   return is_exempt || limit.rlim_cur == RLIM_INFINITY ? std::nullopt
                                                       : std::optional(limit.rlim_cur);
 }
@@ -85,7 +90,7 @@ Fabric::Fabric(Arena& arena, const Settings& settings)
       depth_(limit_.value_or(kAmpleMemlock) >= kAmpleMemlock ? kMostReads : 1) {
   refresh();
   arena.on_trim = [this](const Block& block) {
-    for (auto& [device, adapter] : adapters_) adapter.blocks_.erase(&block);
+    for (auto& [device, adapter] : adapters_) adapter->blocks_.erase(&block);
   };
 }
 
@@ -119,8 +124,17 @@ std::string Fabric::obstacle() const {
                 bytes_per_connection() >> 10, " KiB. ", kMemlockAdvice);
 }
 
-Adapter& Fabric::open(const Port& port) {
-  return adapters_.try_emplace(port.device, port.device).first->second;
+// An adapter that has been reset answers only when it is opened again.
+std::shared_ptr<Adapter> Fabric::open(const Port& port) {
+  if (const auto known = adapters_.find(port.device); known != adapters_.end()) {
+    PortAttributes unused{};
+    const bool answers =
+        library().ibv_query_port(known->second->context(), port.number, &unused) == 0;
+    if (answers || known->second.use_count() > 1) return known->second;
+    adapters_.erase(known);
+  }
+  auto opened = std::make_shared<Adapter>(port.device);
+  return adapters_[port.device] = std::move(opened);
 }
 
 // Each connection is sure of the room for its own frames, so none ever waits for another's.
@@ -143,7 +157,7 @@ std::shared_ptr<void> Fabric::admit() const {
 Registration Fabric::pin(Adapter& adapter, ConstBytes bytes, int access) {
   if (Registration made = adapter.try_register(bytes, access)) return made;
   for (auto& [device, any] : adapters_) {
-    std::erase_if(any.blocks_, [](const auto& entry) { return entry.second.use_count() == 1; });
+    std::erase_if(any->blocks_, [](const auto& entry) { return entry.second.use_count() == 1; });
   }
   if (Registration made = adapter.try_register(bytes, access)) return made;
   throw Error(Cause::system, concat("memory cannot be registered: ", errno_text(errno),

@@ -65,7 +65,7 @@ class Fabric {
   void refresh();
   // Returns why no port can be used, or nothing if one can.
   [[nodiscard]] std::string obstacle() const;
-  Adapter& open(const Port& port);
+  std::shared_ptr<Adapter> open(const Port& port);
 
   // Counts a connection for as long as the result lives. Throws if there is no room for another.
   [[nodiscard]] std::shared_ptr<void> admit() const;
@@ -89,7 +89,7 @@ class Fabric {
   int depth_;
   std::vector<Port> ports_;
   std::optional<Instant> refreshed_at_;
-  std::map<std::string, Adapter> adapters_;
+  std::map<std::string, std::shared_ptr<Adapter>> adapters_;
   std::shared_ptr<void> ticket_ = std::make_shared<int>();  // each connection has a copy
 };
 

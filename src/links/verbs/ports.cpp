@@ -60,7 +60,7 @@ void choose_roce_gid(const fs::path& folder, const Options& options, Port& port)
   std::optional<int> best;
   for (int index = 0; std::cmp_less(index, count) && best != 0; ++index) {
     Ip gid;
-    if (options.gid_index.value_or(index) != index) continue;
+    if (options.gid_index && std::cmp_not_equal(*options.gid_index, index)) continue;
     const std::optional<int> rank = rank_of_gid(folder, index, gid);
     if (!rank || (best && *rank >= *best)) continue;
     best = rank;

@@ -33,21 +33,20 @@ QueuePair::QueuePair(Adapter& adapter, const Port& port, const Options& options)
       options_(options),
       port_number_(port.number),
       gid_index_(port.gid_index) {
-  const Library& verbs = library();
   PortAttributes found{};
-  if (const int error = verbs.ibv_query_port(&context_, port.number, &found)) {
+  if (const int error = verbs_.ibv_query_port(&context_, port.number, &found)) {
     throw_system_error("query the port", error);
   }
   if (found.state != kPortActive) throw Error(Cause::system, "it is down");
   {
     const Descriptor::OpenGuard guard;
-    channel_.reset(verbs.ibv_create_comp_channel(&context_));
+    channel_.reset(verbs_.ibv_create_comp_channel(&context_));
   }
   if (!channel_ || fcntl(channel_->fd, F_SETFL, O_NONBLOCK) < 0) {
     throw_system_error("make a completion channel");
   }
   completions_.reset(
-      verbs.ibv_create_cq(&context_, kSendDepth + kReceiveDepth, nullptr, channel_.get(), 0));
+      verbs_.ibv_create_cq(&context_, kSendDepth + kReceiveDepth, nullptr, channel_.get(), 0));
   if (!completions_) throw_system_error("make a completion queue");
   // No call says how much an adapter can take inline.
   for (const std::uint32_t size : {kWantedInline, 0U}) {
@@ -58,7 +57,7 @@ QueuePair::QueuePair(Adapter& adapter, const Port& port, const Options& options)
                             .cap = {kSendDepth, kReceiveDepth, 1, 1, size},
                             .qp_type = kReliableConnected,
                             .sq_sig_all = 1};
-    pair_.reset(verbs.ibv_create_qp(adapter.domain(), &wanted));
+    pair_.reset(verbs_.ibv_create_qp(adapter.domain(), &wanted));
     most_inline_ = size;
     if (pair_) break;
   }
@@ -83,7 +82,7 @@ QueuePair::QueuePair(Adapter& adapter, const Port& port, const Options& options)
 }
 
 void QueuePair::modify(QpAttributes attributes, int mask, const char* action) {
-  if (const int error = library().ibv_modify_qp(pair_.get(), &attributes, mask)) {
+  if (const int error = verbs_.ibv_modify_qp(pair_.get(), &attributes, mask)) {
     throw_system_error(action, error);
   }
 }
@@ -118,7 +117,7 @@ void QueuePair::connect(const QueuePairAddress& other) {
 void QueuePair::stop() noexcept {
   QpAttributes last{};
   last.qp_state = kFailed;
-  library().ibv_modify_qp(pair_.get(), &last, kSetsState);
+  verbs_.ibv_modify_qp(pair_.get(), &last, kSetsState);
 }
 
 void QueuePair::post(SendRequest request, Segment segment) {
@@ -165,6 +164,7 @@ std::span<const Completion> QueuePair::poll() {
   for (const Completion& one : found) {
     if (one.wr_id != kArrival) {
       --posted_;
+      ++completed_;
     } else if (one.status == kSuccess) {
       ++missing_receives_;
     }
@@ -175,8 +175,10 @@ std::span<const Completion> QueuePair::poll() {
 void QueuePair::rearm() {
   CompletionQueue* queue = nullptr;
   void* unused = nullptr;
-  if (library().ibv_get_cq_event(channel_.get(), &queue, &unused) == 0) {
-    library().ibv_ack_cq_events(queue, 1);
+  if (verbs_.ibv_get_cq_event(channel_.get(), &queue, &unused) == 0) {
+    verbs_.ibv_ack_cq_events(queue, 1);
+  } else if (errno != EAGAIN && errno != EINTR) {
+    throw_system_error("read a completion channel");
   }
   if (const int error = context_.req_notify_cq(completions_.get(), 0)) {
     throw_system_error("ask for a notification", error);

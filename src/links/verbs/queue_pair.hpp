@@ -47,6 +47,10 @@ class QueuePair {
 
   // Returns true if another write or read may be posted.
   [[nodiscard]] bool has_room() const { return posted_ < kSendDepth; }
+  // Returns how many requests have completed, unless all have.
+  [[nodiscard]] std::optional<std::uint64_t> progress() const {
+    return posted_ > 0 ? std::optional(completed_) : std::nullopt;
+  }
   // The other end's completion carries `immediate`.
   void write(std::uint64_t id, ConstBytes bytes, const MemoryRegion& region, RemoteMemory to,
              std::uint32_t immediate);
@@ -69,6 +73,7 @@ class QueuePair {
   void modify(QpAttributes attributes, int mask, const char* action);
   void post(SendRequest request, Segment segment);
 
+  const Library& verbs_ = library();
   Context& context_;
   Options options_;
   std::uint8_t port_number_;
@@ -79,6 +84,7 @@ class QueuePair {
   QueuePairAddress address_;
   std::uint32_t most_inline_ = 0;
   std::uint32_t posted_ = 0;
+  std::uint64_t completed_ = 0;
   std::uint32_t missing_receives_ = kReceiveDepth;
   std::array<Completion, 16> polled_{};
 };

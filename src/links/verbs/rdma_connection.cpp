@@ -21,6 +21,9 @@ constexpr std::size_t kCreditStep = 16 << 10;
 // The receiver may hold back its last record and a step, and the longest record must still fit.
 static_assert(kRingLength > 2 * (RdmaConnection::kLargestInRing + kRecordAlignment) + kCreditStep);
 
+// An adapter that has failed as a whole completes nothing, not even with an error.
+constexpr Duration kLongestStall = 3s;
+
 constexpr std::size_t kMostArrivals = 16;
 // While frames wait for room, short ones still queue up to this number.
 constexpr std::size_t kMostWaiting = 64;
@@ -51,9 +54,9 @@ RdmaConnection::RdmaConnection(std::shared_ptr<Fabric> fabric, const Port& port,
       adapter_(fabric_->open(port)),
       history_(std::make_shared<History>()),
       rings_(map_private(2 * Fabric::kRingBytes)),
-      rings_registration_(fabric_->pin(adapter_, {rings_.get(), 2 * Fabric::kRingBytes},
+      rings_registration_(fabric_->pin(*adapter_, {rings_.get(), 2 * Fabric::kRingBytes},
                                        kLocalWrite | kRemoteWrite)),
-      pair_(adapter_, port, fabric_->options()) {
+      pair_(*adapter_, port, fabric_->options()) {
   history_->id = id;
   history_->port = port.name();
 }
@@ -80,7 +83,7 @@ void RdmaConnection::start_connecting(const Endpoint& other, bool is_last) {
 }
 
 bool RdmaConnection::finish_connecting() {
-  if (connected_.wait_for(0s) != std::future_status::ready) return false;
+  if (is_connecting()) return false;
   connector_.join();
   connected_.get();
   if (is_last_) start_trial();
@@ -121,6 +124,17 @@ void RdmaConnection::end_for(const std::exception& error) noexcept try {
   end(Fault::Kind::reset, {});
 }
 
+bool RdmaConnection::check_silence() {
+  advance(false);
+  const std::optional<std::uint64_t> progress = pair_.progress();
+  if (std::exchange(last_progress_, progress) != progress) stalled_since_ = Clock::now();
+  if (progress && !is_ending() && Clock::now() - stalled_since_ >= kLongestStall) {
+    history_->is_own_fault = true;
+    end(Fault::Kind::silent, {});
+  }
+  return progress.has_value();
+}
+
 void RdmaConnection::drop_blocks() {
   give_up(Fault::Kind::replaced);
   outgoing_.clear();
@@ -141,8 +155,9 @@ bool RdmaConnection::advance(bool sends) noexcept {
     pair_.post_receives();
     return moved;
   } catch (const std::exception& error) {
+    const bool is_news = !is_ending();
     end_for(error);
-    return true;
+    return is_news;
   }
 }
 
@@ -187,12 +202,17 @@ void RdmaConnection::retire_delivered() {
     lent_ -= was_lent ? 1 : 0;
     written_ = outgoing_.pop().end;
   }
-  history_->is_proven = trial_end_ != 0 && written_ >= trial_end_;
+  check_trials();
+}
+
+// The other end's trial ends with the first payload that is read.
+void RdmaConnection::check_trials() {
+  history_->is_proven = trial_end_ != 0 && written_ >= trial_end_ && reads_consumed_ > 0;
 }
 
 // Only a whole frame draws an acknowledgement by itself. A shorter one would be copied in the end.
 bool RdmaConnection::borrows(ConstBytes payload) {
-  return payload.size() == kMaxPayload && fabric_->registering_pays(adapter_, payload);
+  return payload.size() == kMaxPayload && fabric_->registering_pays(*adapter_, payload);
 }
 
 network::Connection::Position RdmaConnection::append(Header header, const HeldBytes& payload) {
@@ -281,14 +301,14 @@ RemoteMemory RdmaConnection::lend(Outgoing& frame) {
   Arena& arena = fabric_->arena();
   if (!payload.block.is_from(arena)) {
     if (!payload.block || borrows(payload.bytes)) {
-      frame.registration = adapter_.try_register(payload.bytes, kRemoteRead);
+      frame.registration = adapter_->try_register(payload.bytes, kRemoteRead);
     }
     if (!frame.registration) {
       const BlockRef copy = arena.copy_of(payload.bytes);
       payload = {copy.bytes(), copy};
     }
   }
-  if (!frame.registration) frame.registration = fabric_->pin(adapter_, payload.block);
+  if (!frame.registration) frame.registration = fabric_->pin(*adapter_, payload.block);
   ++lent_;
   return {reinterpret_cast<std::uintptr_t>(payload.bytes.data()), frame.registration->rkey};
 }
@@ -317,7 +337,7 @@ bool RdmaConnection::take_records() {
       RemoteMemory place;
       std::memcpy(&place, record + sizeof next.header, sizeof place);
       next.block = fabric_->arena().lease(next.header.frame.length);
-      next.registration = fabric_->pin(adapter_, next.block);
+      next.registration = fabric_->pin(*adapter_, next.block);
       pair_.read(kReadId, next.block.bytes(), *next.registration, place);
       ++reads_posted_;
     }
@@ -337,7 +357,7 @@ bool RdmaConnection::read(std::byte* /*payload*/) {
 }
 
 const Header* RdmaConnection::next_header() {
-  if (fault || arrivals_.empty()) return nullptr;
+  if (arrivals_.empty()) return nullptr;
   const Arrival& next = arrivals_.front();
   return !next.block || reads_done_ > reads_consumed_ ? &next.header : nullptr;
 }
@@ -359,6 +379,7 @@ BlockRef RdmaConnection::skip_buffered() {
     consumed_ += record_size(next.header);
     ++reads_consumed_;
     is_credit_urgent_ = true;
+    check_trials();
   }
   return std::move(next.block);
 }

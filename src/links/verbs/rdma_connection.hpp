@@ -24,7 +24,7 @@ struct History {
   std::string port;        // this end's
   std::string remote;      // the other end's port and address
   bool has_heard = false;  // from the other end
-  bool is_proven = false;  // it has carried checked data to the other end
+  bool is_proven = false;  // it has carried checked data both ways
   std::uint64_t bytes_sent = 0;
   std::optional<network::Fault::Kind> fault;  // set once it takes no more frames
   std::string reason;                         // for that, if the kind does not say all
@@ -60,10 +60,15 @@ class RdmaConnection final : public network::Connection {
   // connection belongs in a session. Each end then sends a trial, the last one first, and becomes
   // sound once the other has checked that.
   bool finish_connecting();
+  // Destroying it would wait while this is true.
+  [[nodiscard]] bool is_connecting() const {
+    return connected_.valid() && connected_.wait_for(0s) != std::future_status::ready;
+  }
   [[nodiscard]] std::shared_ptr<const History> history() const { return history_; }
 
   [[nodiscard]] int descriptor() const override { return pair_.descriptor(); }
   [[nodiscard]] bool is_sound() const override { return history_->is_proven && !is_ending(); }
+  bool check_silence() override;
   void give_up(network::Fault::Kind why) override { end(why, {}); }
   void drop_blocks() override;
   [[nodiscard]] std::string describe() const override;
@@ -120,6 +125,7 @@ class RdmaConnection final : public network::Connection {
   bool take_completions();
   void take_immediate(std::uint32_t immediate);
   void retire_delivered();
+  void check_trials();
 
   bool post_records();
   void post_filled();
@@ -131,12 +137,14 @@ class RdmaConnection final : public network::Connection {
   // The queue pair comes after these, so that it is destroyed before the memory that it uses.
   std::shared_ptr<Fabric> fabric_;
   std::shared_ptr<void> ticket_;
-  Adapter& adapter_;
+  std::shared_ptr<Adapter> adapter_;
   std::shared_ptr<History> history_;
   Mapping rings_;  // the one that is written to, and then the copy of the other end's
   Registration rings_registration_;
   RemoteMemory other_ring_;
   Position trial_end_ = 0;
+  std::optional<std::uint64_t> last_progress_;
+  Instant stalled_since_{};
 
   // Sending. The first `in_ring_` of `outgoing_` have their records in the ring.
   Fifo<Outgoing> outgoing_;
