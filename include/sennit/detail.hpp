@@ -116,6 +116,9 @@ SENNIT_API Group join_in_background(Store& store, int rank, int size, const Grou
 // Tells NCCL, through the environment, which interface reaches the group's other hosts.
 SENNIT_API void advise_nccl(const Group& group);
 
+// Returns true if every link that this member has used sends by RDMA now.
+SENNIT_API bool uses_only_rdma(const Group& group);
+
 // Returns the ranks that are left without any that some member excludes, or finds dead. All of them
 // must call this, and get the same result. It works on a group that has failed or been closed.
 // After a timeout it may be called again, and keeps the exclusions that it has learnt of.

@@ -110,6 +110,10 @@ void RdmaDialler::warn_of_loss(const Link& link, const std::string& port, Path& 
   const auto* socket = link.session.last_failed();
   if (socket != nullptr && socket->failed_at >= lost_at - kLossGrace) return;
   path.is_left = true;
+  fabric_->refresh();
+  const auto own = std::ranges::find(fabric_->ports(), port, &verbs::Port::name);
+  if (own != fabric_->ports().end() && !own->problem.empty()) path.loss = own->problem;
+  if (!path.works()) path.fault = path.loss;
   warn_of_port(port, concat("RDMA to ", link.peer_name(), " through ", port,
                             " has stopped working: ", path.loss, ". No result is affected. Using ",
                             count_working(link.paths) > 0 ? "another adapter" : "TCP",
@@ -266,9 +270,9 @@ void RdmaDialler::receive(const Link& link, std::uint64_t id, const RdmaOffer& o
   }
   fabric_->refresh();
   const std::vector<verbs::Port> ports = ports_for(link, offer);
+  if (const std::string why = fabric_->obstacle(); !why.empty()) return refuse(why, offer.is_first);
   if (ports.empty()) {
-    const std::string why = fabric_->obstacle();
-    return refuse(why.empty() ? "it has no free port on that kind of network" : why,
+    return refuse("no free port has that kind of network and of GID. NCCL_IB_GID_INDEX may differ.",
                   offer.is_first);
   }
   const verbs::Port& port = ports[offer.turn % ports.size()];

@@ -10,6 +10,7 @@
 #include "group/member.hpp"
 #include "group/registry.hpp"
 #include "runtime/thread.hpp"
+#include "sennit/detail.hpp"
 
 namespace sennit {
 namespace {
@@ -166,6 +167,18 @@ void Membership::complete_join() {
   if (const Settings& settings = process.settings; settings.log.shows(LogLevel::info)) {
     settings.log.info(describe_links(roster, process.connector(), settings));
   }
+}
+
+bool detail::uses_only_rdma(const Group& group) {
+  const Member& member = Member::of(group);
+  const Engine::Guard guard(member.engine());
+  const GroupState& state = member.state;
+  return std::ranges::all_of(state.channels.ranks_in_use(), [&](int rank) {
+    const network::Session* session =
+        member.process().connector().session({state.roster[rank].process.id, Purpose::data});
+    return rank == state.roster.rank ||
+           (session != nullptr && session->lead() != nullptr && !session->lead()->is_socket);
+  });
 }
 
 }  // namespace sennit

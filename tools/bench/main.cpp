@@ -18,6 +18,7 @@
 #include "operations.hpp"
 #include "options.hpp"
 #include "pattern.hpp"
+#include "sennit/detail.hpp"
 
 namespace sennit::bench {
 namespace {
@@ -165,14 +166,18 @@ void report(const Measurement& measured, std::size_t cells, const Options& optio
   std::fflush(stdout);
 }
 
-// A link starts on TCP, and gains its RDMA connections while it is in use.
+// A link starts on TCP, and gains its RDMA connections while it is in use. No time of TCP's may be
+// shown as RDMA's.
 void await_rdma(Group& group) {
-  const auto until = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  const auto until = std::chrono::steady_clock::now() + std::chrono::seconds(10);
   const std::vector<char> sent(group.size());
   std::vector<char> received(group.size());
-  for (bool is_over = false; !is_over; group.broadcast(std::span(&is_over, 1), 0)) {
+  for (std::array is_ready_and_early{false, true}; !is_ready_and_early[0];) {
+    if (!is_ready_and_early[1])
+      throw std::runtime_error("the links do not use RDMA: see `sennit doctor`");
     group.all_to_all(std::span(sent), std::span(received));
-    is_over = std::chrono::steady_clock::now() >= until;
+    is_ready_and_early = {detail::uses_only_rdma(group), std::chrono::steady_clock::now() < until};
+    group.all_reduce(std::span(is_ready_and_early), Op::min);
   }
 }
 
@@ -182,7 +187,6 @@ void run_rank(Group& group, const Options& options) {
   const DeviceBuffers device(group.rank(), options);
   std::vector<Measurement> measurements = plan(options);
   std::string faults;
-  if (options.link == "rdma") await_rdma(group);
   for (Measurement& measured : measurements) {
     const std::size_t count = count_for(measured.size, options);
     const Cell cell{.group = group,
@@ -191,6 +195,7 @@ void run_rank(Group& group, const Options& options) {
                     .in = {in.get(), count, options.dtype},
                     .out = {out.get(), count, options.dtype},
                     .share = count / group.size()};
+    if (options.link == "rdma") await_rdma(group);
     measured.seconds = seconds_per_call(*measured.operation, cell, device);
     measured.wrong = count_wrong(*measured.operation, cell, device);
     if (group.rank() != 0) continue;

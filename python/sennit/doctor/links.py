@@ -97,6 +97,12 @@ def _mended(links: list[Link]) -> Iterator[Finding]:
     for link in links:
         if link.state == "failed" or not link.tcp or not link.tcp.has_had_trouble:
             continue
+        faults = [path for path in link.tcp.paths if path.fault]
+        if faults and all(path.rdma and not path.bytes_sent for path in faults):
+            lines = [f"to rank {link.peer}: TCP is used, since RDMA could not be set up."]
+            lines += (f"  {path.describe()}" for path in faults)
+            yield Finding("links", "warning", "\n".join(lines), [link.rank])
+            continue
         lines = [
             f"to rank {link.peer}: all data arrived, but the network has faults. Reconnections:"
             f" {link.tcp.reconnections}. Checksum failures: {link.tcp.checksum_failures}.",

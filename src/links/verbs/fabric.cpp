@@ -117,7 +117,9 @@ std::string Fabric::obstacle() const {
       if (port.is_allowed) reasons.push_back(concat(port.name(), ": ", port.problem));
     }
     if (!reasons.empty()) return concat("no port can be used (", join(reasons, "; "), ").");
-    return concat("NCCL_IB_HCA=", in_quotes(options_.adapters), " leaves no adapter.");
+    for (const Port& port : ports_) reasons.push_back(port.name());
+    return concat("NCCL_IB_HCA=", in_quotes(options_.adapters),
+                  " leaves no adapter. This host has ", join(reasons, ", "), '.');
   }
   if (!limit_ || *limit_ >= bytes_per_connection()) return {};
   return concat("the memlock limit is ", *limit_ >> 10, " KiB, and a connection needs ",
@@ -148,8 +150,8 @@ std::shared_ptr<void> Fabric::admit() const {
     throw Error(Cause::system, concat("a process has at most ", count, " RDMA connections."));
   }
   if (limit_ && (count + 1) * bytes_per_connection() > *limit_) {
-    throw Error(Cause::system, concat("the memlock limit of ", *limit_ >> 10, " KiB has room for ",
-                                      "no more connections than ", count, ". ", kMemlockAdvice));
+    throw Error(Cause::system, concat("the memlock limit of ", *limit_ >> 10,
+                                      " KiB has no room for another connection. ", kMemlockAdvice));
   }
   return ticket_;
 }
