@@ -52,7 +52,7 @@ TEST(Settings, OwnNamesOverrideOtherLibraries) {
 
 TEST(Settings, ABadValueIsRefusedByName) {
   const std::vector<Environment::value_type> bad{
-      {"SENNIT_LOG", "loud"},        {"SENNIT_LINKS", "rdma"},       {"SENNIT_LINKS", ","},
+      {"SENNIT_LOG", "loud"},        {"SENNIT_LINKS", "pigeon"},     {"SENNIT_LINKS", ","},
       {"SENNIT_PORTS", "70000"},     {"SENNIT_PORTS", "9-8"},        {"SENNIT_WARN_SECONDS", "0"},
       {"SENNIT_WARN_SECONDS", "5s"}, {"SENNIT_WARN_SECONDS", "nan"}, {"SENNIT_REPLACE", "maybe"}};
   for (const auto& variable : bad) {

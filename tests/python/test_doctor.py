@@ -42,7 +42,7 @@ def test_alone(sandbox):
 
 
 def test_alone_each_fault_says_how_to_mend_it(sandbox, tmp_path):
-    variables = {"SENNIT_LINKS": "rdma", "CXX": "no-c++", "SENNIT_CACHE": tmp_path, "RANK": 1}
+    variables = {"SENNIT_LINKS": "pigeon", "CXX": "no-c++", "SENNIT_CACHE": tmp_path, "RANK": 1}
     limited = ["prlimit", "--fsize=4096"]
     text = faults(sandbox.host.run(*limited, *DOCTOR, "--json", status=1, **variables))
     for advice in ("must be shm, tcp", "apt install g++", "WORLD_SIZE is not", "ulimit -f"):
