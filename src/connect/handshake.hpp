@@ -8,7 +8,7 @@
 
 #include "connect/hello.hpp"
 #include "connect/process_info.hpp"
-#include "links/network/connection.hpp"
+#include "links/network/socket_connection.hpp"
 #include "links/shm/shm_link.hpp"
 
 namespace sennit {

@@ -45,7 +45,7 @@ def test_alone_each_fault_says_how_to_mend_it(sandbox, tmp_path):
     variables = {"SENNIT_LINKS": "pigeon", "CXX": "no-c++", "SENNIT_CACHE": tmp_path, "RANK": 1}
     limited = ["prlimit", "--fsize=4096"]
     text = faults(sandbox.host.run(*limited, *DOCTOR, "--json", status=1, **variables))
-    for advice in ("must be shm, tcp", "apt install g++", "WORLD_SIZE is not", "ulimit -f"):
+    for advice in ("from shm, rdma and tcp", "apt install g++", "WORLD_SIZE is not", "ulimit -f"):
         assert advice in text
 
 
