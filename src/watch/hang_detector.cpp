@@ -241,8 +241,11 @@ std::optional<HangDetector::Reason> HangDetector::urgent_reason(const WatchedGro
   const std::size_t signs = count_signs(group, notes);
   if (signs == 0) return std::nullopt;
   const std::vector<int> drained = drained_ranks(group, call);
-  // A rank that has died sends no farewell, so there is nothing to wait for.
-  const auto has_died = [&](int rank) { return group.has_died(rank); };
+  // A rank that has died sends no farewell, so there is nothing to wait for. But what seemed a
+  // death before the call began may have been a firewall, and a probe must first dial the rank
+  // again.
+  const bool is_fresh = notes.since < group.last_loss + Watch::kTickPeriod;
+  const auto has_died = [&](int rank) { return is_fresh && group.has_died(rank); };
   // A watch that hurries saw the call up to a tick before the others, whom its query should serve
   // too.
   const Duration lead = drained.empty() && now < group.hurry_until ? Watch::kTickPeriod : 0s;

@@ -366,7 +366,8 @@ void Watch::on_lost(ProcessId peer) {
     // Either end may have ended the control connection for a reason of its own. So the peer is
     // dialled afresh, and a call gives up on it only if that fails too.
     connections_.dial(roster[rank].process, Purpose::watch);
-    group.hurry_until = Clock::now() + kHurryTime;
+    group.last_loss = Clock::now();
+    group.hurry_until = group.last_loss + kHurryTime;
     tick_timer_.fire_within(kHurriedTickPeriod);
   }
   keep_ticking();

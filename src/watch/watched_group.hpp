@@ -69,6 +69,7 @@ struct WatchedGroup {
   CallNumbers announced{};                  // the latest calls that neighbours were told of
   std::uint64_t errors_before_failure = 0;  // how many this process had raised by then
   Instant hurry_until{};                    // set when a member seems to have died
+  Instant last_loss{};                      // when that was
   bool said_farewell = false;
 };
 
