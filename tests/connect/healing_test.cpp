@@ -267,6 +267,27 @@ TEST_F(TwoHosts, KeepALastConnectionThatNoNewOneCanReplace) {
   }));
 }
 
+// A process that dies with unread bytes resets its connection, which alone proves no death. So
+// rank 0 is silent until rank 1 has read everything, and has died.
+void die_with_nothing_unread(Rank& own) {
+  const Group& world = own.groups.front();
+  const auto has = [](int socket, short event, int milliseconds) {
+    pollfd interest{socket, event, 0};
+    return poll(&interest, 1, milliseconds) > 0;
+  };
+  if (own.rank == 0) {
+    return break_sockets(world, 1, Purpose::watch, [&](int socket) {
+      own.announce("silent");
+      require(has(socket, POLLRDHUP, -1), "the connection ends");
+    });
+  }
+  for (own.await("silent");; std::this_thread::sleep_for(10ms)) {
+    break_sockets(world, 0, Purpose::watch, [&](int socket) {
+      if (!has(socket, POLLIN, 100)) die();
+    });
+  }
+}
+
 // The call's timeout and SENNIT_UNREACHABLE_SECONDS are longer than the test's patience.
 TEST_F(TwoHosts, NameADeathThoughTheDeadHostAcceptsNoConnections) {
   network->connect();
@@ -277,13 +298,33 @@ TEST_F(TwoHosts, NameADeathThoughTheDeadHostAcceptsNoConnections) {
     expect_blame(run(2, {},
                      [](Rank& own) {
                        sum(own);
-                       std::this_thread::sleep_for(100ms);
                        meet(own);
-                       if (own.rank == 1) die();
+                       die_with_nothing_unread(own);
                        own.groups.front().barrier();
                      }),
                  Cause::dead, 1);
   }
+}
+
+TEST_F(TwoHosts, CallAResetUnreachableIfTheDeadHostAcceptsNoConnections) {
+  network->connect();
+  network->firewall(1, concat(kRefuseConnections, "drop"));
+  const auto outcomes = run(2, {{"SENNIT_UNREACHABLE_SECONDS", "2"}}, [](Rank& own) {
+    sum(own);
+    Group& world = own.groups.front();
+    meet(own);
+    if (own.rank == 0) {
+      own.await("deaf");
+      return void(world.barrier());
+    }
+    break_sockets(world, 0, Purpose::watch, [&](int socket) {
+      own.announce("deaf");
+      pollfd probe{socket, POLLIN, 0};
+      poll(&probe, 1, -1);
+      die();
+    });
+  });
+  expect_error(outcomes[0], Cause::unreachable, {1}, {"reset"});
 }
 
 }  // namespace

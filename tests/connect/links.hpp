@@ -24,8 +24,10 @@ inline PathReport path_report(const Group& group, int rank, const std::string& i
   return {};
 }
 
-// Applies `fault` to each socket of the control connection, or of the link, to `rank`.
-inline void break_sockets(const Group& group, int rank, Purpose purpose, void (*fault)(int)) {
+// Applies `fault` to each socket of the control connection, or of the link, to `rank`. The rank
+// sends and reads nothing meanwhile.
+inline void break_sockets(const Group& group, int rank, Purpose purpose,
+                          const std::function<void(int)>& fault) {
   const Member& member = Member::of(group);
   const Engine::Guard guard(member.engine());
   const network::Session* session =

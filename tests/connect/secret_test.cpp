@@ -61,18 +61,21 @@ TEST_F(TwoHosts, KeepAnotherSecretOutOfTheirStore) {
   network->connect();
   for (const auto& secrets : {std::array{"one", "another"}, {"one", ""}, {"", "one"}}) {
     const auto outcomes = run(2, {}, [&](Rank& own) {
-      const auto join = [&](std::chrono::milliseconds limit) {
-        join_at(own, "tcp://10.77.0.1:29400", secrets.at(own.rank), limit);
-      };
-      if (own.rank == 1) return join(5min);
-      // Deriving a key can take either rank seconds, so rank 0 opens its store until rank 1 has
-      // come.
-      std::optional<Error> error;
-      while (!error || count_of(error->what(), "was not let into") == 0) {
-        error = error_of([&] { join(2s); });
+      // Deriving a key can take either rank seconds, and a store can close between its challenge
+      // and the answer. So both ranks try until both have been told.
+      std::optional<Error> told;
+      while (!told || !own.has_seen(concat("told-", 1 - own.rank))) {
+        const std::optional<Error> error = error_of([&] {
+          join_at(own, "tcp://10.77.0.1:29400", secrets.at(own.rank), own.rank == 0 ? 2s : 6s);
+        });
+        require(error.has_value(), "it cannot join");
+        if (count_of(error->what(), "SENNIT_SECRET") > 0) {
+          told = error;
+          own.announce(concat("told-", own.rank));
+        }
+        std::this_thread::sleep_for(100ms);
       }
-      while (!own.has_ended(1)) error_of([&] { join(1s); });
-      throw Error(*error);
+      throw Error(*told);
     });
     expect_error(outcomes[1], Cause::invalid_argument, {}, {"Give SENNIT_SECRET the same value"});
     expect_error(outcomes[0], Cause::late, {1}, {"its SENNIT_SECRET differs"});

@@ -87,13 +87,14 @@ struct Rank {
   void announce(const std::string& event) const {
     std::filesystem::create_directory(concat(folder, '/', event));  // which takes no descriptor
   }
+  [[nodiscard]] bool has_seen(const std::string& event) const {
+    return std::filesystem::exists(concat(folder, '/', event));
+  }
   void await(const std::string& event) const {
-    while (!std::filesystem::exists(concat(folder, '/', event))) std::this_thread::sleep_for(2ms);
+    while (!has_seen(event)) std::this_thread::sleep_for(2ms);
   }
   void await_end_of(int other) const { await(concat(other, ".outcome")); }
-  [[nodiscard]] bool has_ended(int other) const {
-    return std::filesystem::exists(concat(folder, '/', other, ".outcome"));
-  }
+  [[nodiscard]] bool has_ended(int other) const { return has_seen(concat(other, ".outcome")); }
   [[nodiscard]] std::string log_of(int other) const {
     return contents_of(concat(folder, '/', other, ".log"));
   }
