@@ -25,6 +25,7 @@ struct Step {
   [[nodiscard]] CallOptions about(const Tensor& tensor) const {
     CallOptions shown = options;
     shown.shape = {tensor.sizes().data(), tensor.sizes().size()};
+    shown.has_equal_parts = true;
     return shown;
   }
 

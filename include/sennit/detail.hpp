@@ -8,9 +8,13 @@
 // CallOptions::keep_alive         Held until an asynchronous call is done and its Work is gone. It
 //                                 is released on a thread that holds none of Sennit's locks, and
 //                                 that no call depends on.
-// CallOptions::only_check         Checks a collective's arguments, and does not make the call.
+// CallOptions::only_check         Checks a call's arguments, and does not make the call.
 // CallOptions::on_given_stream    An asynchronous call that is enqueued whole goes on `stream`
 //                                 itself, which is the current one or comes from stream_for().
+// CallOptions::has_equal_parts    Every rank of a gather or a scatter knows that the parts are
+// equal,
+//                                 so the ranks compare the count with the rest of the call.
+// CallOptions::function           The operator of Op::function. It must outlive the call.
 #pragma once
 
 #include <chrono>
@@ -56,6 +60,41 @@ SENNIT_API void await_turn(const Group& group, int device);
 // has ended, without waiting for earlier callbacks. If it does issue a collective, that is ordered
 // like a callback's.
 SENNIT_API void on_completion(Work& work, std::function<void(std::exception_ptr)> hook);
+
+// Like sennit::wait_any(), for works that do not lie side by side.
+SENNIT_API std::size_t wait_any(std::span<const Work* const> works,
+                                std::chrono::milliseconds timeout);
+
+// A binding's own operator. It runs on a helper thread, and gets whole buffers of host memory. It
+// must replace `low`, the value of the lower ranks, with the reduction of the two. What it throws
+// fails the group. It is shared, since it may still be running when a call has failed.
+struct Operator {
+  using Combine = std::function<void(std::span<std::byte> low, std::span<const std::byte> high)>;
+  std::shared_ptr<const Combine> combine;
+};
+
+// A serialised object. Only its sender knows its length beforehand.
+struct Object {
+  std::span<std::byte> allocate(std::size_t length) {
+    data = std::make_unique_for_overwrite<Memory>(length);
+    size = length;
+    return {data.get(), size};
+  }
+
+  using Memory = std::byte[];  // NOLINT(*-c-arrays): a vector would fill it with zeros
+  std::unique_ptr<Memory> data;
+  std::size_t size = 0;
+};
+enum class ObjectCall : std::uint8_t { broadcast, all_gather, gather, scatter, all_to_all };
+// Makes one blocking collective of objects. `inputs` has what this rank gives: none, one, or one
+// for each rank. Returns what it gets, likewise. The root of a broadcast gets none.
+SENNIT_API std::vector<Object> exchange_objects(Group& group, ObjectCall call,
+                                                std::span<const std::span<const std::byte>> inputs,
+                                                int root);
+// An object is one message, and is an error to any receive but the second of these.
+SENNIT_API Work send_object(Group& group, std::span<const std::byte> object, int destination,
+                            std::int64_t tag, const CallOptions& options);
+SENNIT_API Object recv_object(Group& group, int source, std::int64_t tag);
 
 // Where an asynchronous call, or a callback, stands in its group's order.
 struct Position {

@@ -35,9 +35,21 @@ enum class DType : std::uint8_t {
   complex32,
   complex64,
   complex128,
+  object,  // a message that a binding has serialised. No Buffer may have it.
 };
 
-enum class Op : std::uint8_t { sum, product, min, max, avg, premul_sum, band, bor, bxor };
+enum class Op : std::uint8_t {
+  sum,
+  product,
+  min,
+  max,
+  avg,
+  premul_sum,
+  band,
+  bor,
+  bxor,
+  function,  // for bindings: see sennit/detail.hpp
+};
 
 // An operator, with this rank's factor if it is Op::premul_sum.
 struct Reduction {

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +24,9 @@
 namespace sennit {
 
 class Member;
+namespace detail {
+struct Operator;
+}
 
 // How a call on CUDA memory is waited for. See docs/cuda.md.
 enum class CudaWait : std::uint8_t {
@@ -43,6 +48,9 @@ struct GroupOptions {
   bool names_may_differ = false;
 
   CudaWait cuda_wait = CudaWait::by_setting;  // the same on every member
+  // If no launcher has started this process, from_environment() makes a group of one. Some of a
+  // launcher's variables without the rest are still an error.
+  bool or_alone = false;
 };
 
 struct CallOptions {
@@ -60,9 +68,21 @@ struct CallOptions {
   std::shared_ptr<void> keep_alive{};
   bool only_check = false;
   bool on_given_stream = false;
+  bool has_equal_parts = false;
+  const detail::Operator* function = nullptr;
 };
 
 inline constexpr int kAnySource = -1;
+inline constexpr std::int64_t kAnyTag = std::numeric_limits<std::int64_t>::min();
+
+// What Group::probe() tells of a message.
+struct MessageInfo {
+  int source = 0;
+  std::int64_t tag = 0;
+  DType dtype = DType::byte;
+  std::size_t count = 0;
+  bool on_device = false;  // it is sent from CUDA memory
+};
 
 // This process's membership of a group. Every member must make the same collective calls in the
 // same order; calls that differ are an Error on every member. Thread-safe.
@@ -116,13 +136,21 @@ class SENNIT_API Group {
   [[nodiscard]] std::exception_ptr error() const;
 
   Work all_reduce(Buffer data, Reduction reduction = {}, const CallOptions& options = {});
+  // Like all_reduce(), and leaves `input` as it is. Ranks may mix the two.
+  Work all_reduce_into(ConstBuffer input, Buffer output, Reduction reduction = {},
+                       const CallOptions& options = {});
+  // Gives rank r the bits of an all_reduce over ranks 0 to r.
+  Work scan(Buffer data, Reduction reduction = {}, const CallOptions& options = {});
+  // Does that over ranks 0 to r - 1, and gives rank 0 the operator's identity. Op::avg has none.
+  Work exclusive_scan(Buffer data, Reduction reduction = {}, const CallOptions& options = {});
   // Writes `data` on the root only.
   Work reduce(Buffer data, int root, Reduction reduction = {}, const CallOptions& options = {});
   Work reduce_scatter(ConstParts input, Buffer output, Reduction reduction = {},
                       const CallOptions& options = {});
   Work broadcast(Buffer data, int root, const CallOptions& options = {});
   Work all_gather(ConstBuffer input, Parts output, const CallOptions& options = {});
-  // In gather and scatter, the parts must have equal lengths, and are used on the root only.
+  // In gather and scatter, the parts are used on the root only. Each must be as long as its rank's
+  // single buffer.
   Work gather(ConstBuffer input, Parts output, int root, const CallOptions& options = {});
   Work scatter(ConstParts input, Buffer output, int root, const CallOptions& options = {});
   Work all_to_all(ConstParts input, Parts output, const CallOptions& options = {});
@@ -130,10 +158,16 @@ class SENNIT_API Group {
 
   // Messages are matched by source and tag, in order, and must agree in dtype, in count and in
   // whether they are in CUDA memory. Tags lie within +-2^47. A send of up to 64 KiB normally
-  // completes before its receive is posted.
+  // completes before its receive is posted. A receive may give kAnySource and kAnyTag.
   Work send(ConstBuffer data, int destination, std::int64_t tag = 0,
             const CallOptions& options = {});
   Work recv(Buffer data, int source, std::int64_t tag = 0, const CallOptions& options = {});
+  // Waits for the message that such a receive would get, describes it, and leaves it. Returns
+  // nullopt if none has come within `timeout`, which may be zero. Without one, it fails as a
+  // receive does. Another thread's receive may take the message meanwhile.
+  std::optional<MessageInfo> probe(
+      int source = kAnySource, std::int64_t tag = kAnyTag,
+      std::chrono::milliseconds timeout = std::chrono::milliseconds::max());
 
   // Gives pending calls a few seconds to finish, warns of those that it then drops, and leaves the
   // group. Other members get an error only if they wait for this one. close() and abort() may be

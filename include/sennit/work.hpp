@@ -2,8 +2,10 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <exception>
 #include <functional>
+#include <span>
 
 #include "sennit/export.hpp"
 
@@ -28,8 +30,9 @@ class SENNIT_API Work {
   [[nodiscard]] bool done() const;
   // Returns the call's error, or null if the call is pending or has succeeded.
   [[nodiscard]] std::exception_ptr error() const;
-  // The rank that a finished recv received from.
+  // The rank that a finished recv received from, and the tag of its message.
   [[nodiscard]] int source() const;
+  [[nodiscard]] std::int64_t tag() const;
 
   // Waits until the call has ended, and throws its error if it failed. This thread helps to move
   // the call's data meanwhile. In stream order it makes the call's stream wait instead, and throws
@@ -61,6 +64,13 @@ class SENNIT_API Work {
 
   Operation* operation_ = nullptr;
   int source_ = -1;
+  std::int64_t tag_ = 0;
 };
+
+// Waits until one of `works` has ended, with or without an error, and returns the index of the
+// first that has. They may belong to different groups. After `timeout` it throws
+// Cause::still_pending.
+SENNIT_API std::size_t wait_any(std::span<const Work> works, std::chrono::milliseconds timeout =
+                                                                 std::chrono::milliseconds::max());
 
 }  // namespace sennit

@@ -24,8 +24,8 @@ namespace sennit {
 static_assert(std::endian::native == std::endian::little, "the wire is little-endian");
 
 constexpr Cause last_of(Cause /*tag*/) { return Cause::nan; }
-constexpr DType last_of(DType /*tag*/) { return DType::complex128; }
-constexpr Op last_of(Op /*tag*/) { return Op::bxor; }
+constexpr DType last_of(DType /*tag*/) { return DType::object; }
+constexpr Op last_of(Op /*tag*/) { return Op::function; }
 
 template <class T>
 concept HasFields = requires(T& value) { T::fields(value); };

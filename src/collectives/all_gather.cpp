@@ -11,7 +11,7 @@ Task all_gather_packed(Call& call, ConstBytes input, const Shares& output) {
   packed.resize(output.start(size));
   std::ranges::copy(input, packed.data() + output.start(call.layout.rank()));
   const Reducer any(DType::uint8, Op::bor, size);
-  co_await all_reduce(call, packed, any);
+  co_await all_reduce(call, packed, packed, any);
   const std::byte* next = packed.data();
   for (int rank = 0; rank < size; ++rank) {
     const Bytes part = output[rank];

@@ -6,48 +6,49 @@ namespace {
 
 // Every rank that takes part in the exchange reduces the whole buffer, so none of them needs a
 // result sent back.
-Task all_reduce_by_exchange(Call& call, Bytes data, const Reducer& reducer) {
+Task all_reduce_by_exchange(Call& call, ConstBytes input, Bytes output, const Reducer& reducer) {
   const Exchange& plan = call.layout.exchange();
   Merger merger(call, reducer);
   int level = 0;
   for (const Exchange::Round& round : plan.rounds) {
-    level++ == 0 ? merger.send_input(data, round.to) : merger.pass_on(round.to);
+    level++ == 0 ? merger.send_input(input, round.to) : merger.pass_on(round.to);
     if (round.from.empty()) break;
-    merger.collect(level, round.from, data);
+    merger.collect(level, round.from, input);
     co_await call.received();
   }
-  // The result overwrites the input, so the input's sends must finish first.
+  // The result may overwrite the input, so the input's sends must finish first.
   co_await call.sent();
   if (plan.spread.parent < 0) {
-    merger.finish(data.data());
+    merger.finish(output.data());
   } else {
-    call.receive(plan.spread.parent, data);
+    call.receive(plan.spread.parent, output);
     co_await call.received();
   }
-  if (!plan.spread.children.empty()) call.send(plan.spread.children, data);
+  if (!plan.spread.children.empty()) call.send(plan.spread.children, output);
 }
 
 // Each share has an owner. Its pieces are reduced up the hierarchy to the owner, and the
 // results are sent back down.
-Task all_reduce_by_shares(Call& call, Bytes data, const Reducer& reducer) {
-  const int count = selector::share_count(call.layout, data.size());
+Task all_reduce_by_shares(Call& call, ConstBytes input, Bytes output, const Reducer& reducer) {
+  const int count = selector::share_count(call.layout, input.size());
   const SharePlan& plan = call.layout.plan(count);
   const int top = call.layout.top();
-  const Shares shares = Shares::divide(data, count);
-  const auto input = [&shares](int share) { return shares[share]; };
+  const Shares shares = Shares::divide(output, count);
+  const ConstShares inputs = ConstShares::divide(input, count);
+  const auto input_of = [&inputs](int share) { return inputs[share]; };
   Merger merger(call, reducer);
   expect_climb(call, plan, shares.largest());
   expect_descent(call, plan, shares.largest());
   for (Pipeline at(call, 2 * top + 1, shares.largest(), merger.widening()); at.next();) {
     if (at.step() < top) {
-      co_await climb(call, merger, at, plan, at.step(), input);
+      co_await climb(call, merger, at, plan, at.step(), input_of);
     } else if (at.step() > top) {
       co_await descend(call, at, plan, 2 * top - at.step(), shares);
     } else if (!plan.back().empty()) {
       const HolderRole& own = plan.back().front();
       const Bytes piece = at.piece(shares[own.share]);
       if (at.skips(piece)) continue;
-      merger.collect(top, own.holders, piece);
+      merger.collect(top, own.holders, at.piece(inputs[own.share]));
       co_await call.received();
       merger.finish(piece.data(), own.others);
     }
@@ -57,15 +58,16 @@ Task all_reduce_by_shares(Call& call, Bytes data, const Reducer& reducer) {
 
 }  // namespace
 
-Task all_reduce(Call& call, Bytes data, const Reducer& reducer) {
-  const std::size_t widened = reducer.count_in(data.size()) * reducer.partial_size();
-  return selector::exchanges(call.layout, widened) ? all_reduce_by_exchange(call, data, reducer)
-                                                   : all_reduce_by_shares(call, data, reducer);
+Task all_reduce(Call& call, ConstBytes input, Bytes output, const Reducer& reducer) {
+  const std::size_t widened = reducer.count_in(input.size()) * reducer.partial_size();
+  return selector::exchanges(call.layout, widened)
+             ? all_reduce_by_exchange(call, input, output, reducer)
+             : all_reduce_by_shares(call, input, output, reducer);
 }
 
 Task barrier(Call& call) {
   static const Reducer any(DType::uint8, Op::sum, 1);
-  return all_reduce_by_exchange(call, {}, any);
+  return all_reduce_by_exchange(call, {}, {}, any);
 }
 
 }  // namespace sennit

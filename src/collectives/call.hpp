@@ -53,9 +53,13 @@ class Call {
   struct [[nodiscard]] Pause : std::suspend_always {
     void await_suspend(std::coroutine_handle<> self) const {
       call.suspended_ = self;
-      ++call.transfers_.moves;
-      call.transfers_.wake();
+      call.wake();
     }
+    Call& call;
+  };
+
+  struct [[nodiscard]] Sleep : std::suspend_always {
+    void await_suspend(std::coroutine_handle<> self) const { call.suspended_ = self; }
     Call& call;
   };
 
@@ -111,6 +115,12 @@ class Call {
   }
   // Lets the links and other calls have a turn.
   Pause pause() { return {{}, *this}; }
+  // Waits for wake(), which any thread that has the lock may call.
+  Sleep sleep() { return {{}, *this}; }
+  void wake() {
+    ++transfers_.moves;
+    transfers_.wake();
+  }
   [[nodiscard]] int sends_posted() const { return sends_posted_; }
 
   // Allocates uninitialised memory that can be sent from. The Call owns the memory, because an

@@ -10,7 +10,8 @@
 
 namespace sennit {
 
-Task all_reduce(Call& call, Bytes data, const Reducer& reducer);
+Task all_reduce(Call& call, ConstBytes input, Bytes output, const Reducer& reducer);
+Task scan(Call& call, Buffer data, Reduction reduction, bool is_exclusive);
 Task reduce(Call& call, Bytes data, int root, const Reducer& reducer);
 Task reduce_scatter(Call& call, const ConstShares& input, Bytes output, const Reducer& reducer);
 Task broadcast(Call& call, Bytes data, int root);

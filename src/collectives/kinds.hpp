@@ -16,10 +16,7 @@ constexpr bool has_output_parts(Kind kind) {
 }
 constexpr bool is_in_place(Kind kind) {
   return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::broadcast ||
-         kind == Kind::barrier;
-}
-constexpr bool reduces(Kind kind) {
-  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter;
+         kind == Kind::barrier || is_scan(kind);
 }
 
 }  // namespace sennit

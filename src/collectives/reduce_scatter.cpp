@@ -12,7 +12,7 @@ Task reduce_scatter_packed(Call& call, const ConstShares& input, Bytes output,
   packed.resize(input.start(size));
   std::byte* next = packed.data();
   for (int rank = 0; rank < size; ++rank) next = std::ranges::copy(input[rank], next).out;
-  co_await all_reduce(call, packed, reducer);
+  co_await all_reduce(call, packed, packed, reducer);
   std::copy_n(packed.data() + input.start(call.layout.rank()), output.size(), output.data());
 }
 

@@ -67,11 +67,10 @@ inline bool reduces_along_tree(const Layout& layout, std::size_t bytes) {
   return layout.size() <= 2 || bytes <= 32 * KiB;
 }
 
-// Returns true if gather and scatter should relay their parts along the root's tree, which spares
-// the root a link to every rank, but moves some parts more than once.
-inline bool relays_parts(const Layout& layout, std::size_t part_bytes) {
-  return !layout.is_flat() && part_bytes <= 4 * KiB;
-}
+// Returns true if gather and scatter should relay their sizes, and their parts of up to
+// kLongestRelayed, along the root's tree. That spares the root a link to every rank, but moves some
+// parts more than once.
+inline bool relays_parts(const Layout& layout) { return !layout.is_flat(); }
 
 // Returns the size of the pieces in which a pipeline moves each share: within a host, small enough
 // to stay in cache; between hosts, large enough to pay for a system call.

@@ -15,7 +15,7 @@ namespace sennit {
 
 // Raise this with any change to the handshake, frames, rings, notices, signatures or the choice of
 // algorithms.
-inline constexpr std::uint32_t kProtocolVersion = 5;
+inline constexpr std::uint32_t kProtocolVersion = 6;
 // Before this version, a Hello carried the token where it now has a nonce, and no proof followed.
 inline constexpr std::uint32_t kFirstVersionWithProofs = 5;
 

@@ -53,7 +53,7 @@ class HostCollectives {
   // Runs one collective on host memory. The arguments mean what they do in Group's functions.
   virtual void run(Kind kind, const ConstParts& input, const Parts& output, int root,
                    Reduction reduction) = 0;
-  // Fails an all_to_all in which `sender` sends this rank `sent` bytes instead of `expected`.
+  // Fails a call in which `sender` sends this rank `sent` bytes instead of `expected`.
   [[noreturn]] virtual void mismatch(int sender, std::size_t sent, std::size_t expected) = 0;
   [[nodiscard]] virtual Duration time_limit() const = 0;
 

@@ -34,17 +34,18 @@ void CollectiveScript::add_nan_check(const Plan& plan) {
   gate();
 }
 
-// No rank knows all of an all_to_all's sizes. So each tells each peer the size of that peer's part,
-// and of its own longest.
+// If the signature omits the sizes, each rank tells each peer the size of that peer's part, and of
+// its own longest.
 void CollectiveScript::add_first_gate(const Plan& plan, bool needs_meeting,
                                       bool follows_earlier_calls) {
-  if (plan.kind != Kind::all_to_all && !needs_meeting) return;
+  if (!plan.compares_sizes && !needs_meeting) return;
   FirstGate& first = first_gate_.emplace(FirstGate{follows_earlier_calls});
   gate();
-  if (plan.kind != Kind::all_to_all) return;
-  for (const Region part : plan.inputs)
-    first.told.insert(first.told.end(), {part.bytes, plan.longest});
-  for (const Region part : plan.outputs) first.expected.push_back(part.bytes);
+  for (int peer = 0; plan.compares_sizes && peer < plan.ranks; ++peer) {
+    const Region sent = part_for(plan, plan.inputs, has_input_parts(plan.kind), peer);
+    first.told.insert(first.told.end(), {sent.bytes, plan.longest});
+    first.expected.push_back(part_for(plan, plan.outputs, has_output_parts(plan.kind), peer).bytes);
+  }
 }
 
 void CollectiveScript::add_round_gate(std::uint32_t mark) {

@@ -29,8 +29,8 @@ class CollectiveScript : public Script {
   // Adds a scan of the inputs for NaN, and a gate at which the hosts compare what was found. These
   // come before all other steps. The GPU's kernels must have been loaded.
   void add_nan_check(const Plan& plan);
-  // Adds the gate that a path needs before it touches anything. For an all_to_all the hosts compare
-  // sizes there. Other calls need one only if the hosts have not met already.
+  // Adds the gate that a path needs before it touches anything. The hosts compare sizes there, if
+  // the plan asks for that. Other calls need one only if the hosts have not met already.
   void add_first_gate(const Plan& plan, bool needs_meeting, bool follows_earlier_calls);
   // Adds the gate of the next round, whose meeting waits for `mark`.
   void add_round_gate(std::uint32_t mark);
@@ -66,7 +66,7 @@ class CollectiveScript : public Script {
 // Goes through the host's steps of one run of a script. It calls no driver.
 class HostSteps {
  public:
-  // An all_to_all's part that is not of the size that its receiver expects.
+  // A part that is not of the size that its receiver expects.
   struct WrongSize {
     int sender;
     std::size_t sent;

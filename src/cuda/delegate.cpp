@@ -64,12 +64,6 @@ bool goes_pairwise(Kind kind) {
   return kind == Kind::gather || kind == Kind::scatter || kind == Kind::all_to_all;
 }
 
-// Returns what `side` of such a call holds for `peer`.
-Region part_for(const Plan& plan, const std::vector<Region>& side, bool has_parts, int peer) {
-  if (side.empty() || (!has_parts && peer != plan.root)) return {};
-  return side[has_parts ? static_cast<std::size_t>(peer) : 0];
-}
-
 void* pointer_to(Region region) {
   return reinterpret_cast<void*>(region.start);  // NOLINT(*-no-int-to-ptr)
 }
@@ -114,7 +108,9 @@ class Delegate::GpuLock {
   std::uint64_t id_;
 };
 
-bool Delegate::can_serve(const Plan& plan) { return !reduces(plan.kind) || arithmetic_of(plan); }
+bool Delegate::can_serve(const Plan& plan) {
+  return !reduces(plan.kind) || (!is_scan(plan.kind) && arithmetic_of(plan));
+}
 
 bool Delegate::is_flat(const Plan& plan) {
   const auto breaks_off = [](Region part, Region next) {

@@ -18,8 +18,11 @@ void announce(const CallContext& host, LogLevel level, const std::string& text) 
   announce(host.roster, host.settings, level, text);
 }
 
+// No kernel writes an operator's identity.
+bool needs_host(const Plan& plan) { return plan.kind == Kind::exclusive_scan; }
+
 bool is_only_a_copy(const Plan& plan) {
-  return plan.ranks == 1 && plan.reduction.op != Op::premul_sum;
+  return plan.ranks == 1 && plan.reduction.op != Op::premul_sum && !needs_host(plan);
 }
 
 bool are_equal(const std::vector<Region>& parts) {
@@ -89,7 +92,8 @@ CudaPath Paths::path_set_up_for(const Gpu& gpu, const Plan& plan) const {
   if (latest_->against_nccl.empty() && Delegate::can_serve(plan)) {
     return latest_->nccl ? CudaPath::nccl : CudaPath::none;
   }
-  if (latest_->against_device.empty()) return latest_->device ? CudaPath::device : CudaPath::none;
+  if (latest_->against_device.empty() && !needs_host(plan))
+    return latest_->device ? CudaPath::device : CudaPath::none;
   return latest_->has_staged ? CudaPath::staged : CudaPath::none;
 }
 
@@ -173,10 +177,11 @@ void Paths::write(CollectiveScript& script, CudaPath path, Plan plan, const Mean
 CudaPath Paths::set_up_path(Session& session, HostCollectives& team, Choice& choice,
                             const Plan& plan) {
   if (Delegate::can_serve(plan) && set_up_nccl(session, team, choice)) return CudaPath::nccl;
-  if (set_up_device(session, team, choice)) return CudaPath::device;
+  if (!needs_host(plan) && set_up_device(session, team, choice)) return CudaPath::device;
   if (choice.has_staged) return CudaPath::staged;
-  const std::string reasons =
-      concat(choice.why_not_nccl(), "\n  not the device path: ", choice.against_device);
+  const std::string reasons = concat(
+      choice.why_not_nccl(),
+      "\n  not the device path: ", needs_host(plan) ? "it lacks this call" : choice.against_device);
   if (!choice.allows_staged) {
     throw Error(Cause::invalid_argument,
                 concat("SENNIT_CUDA_PATHS rules out staged, the only path for this ",

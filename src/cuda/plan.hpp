@@ -22,7 +22,15 @@ struct Plan {
   Overlap overlap = Overlap::harmless;
   std::size_t longest = 0;  // the size in bytes of the longest of those buffers
   bool checks_nan = false;
+  bool compares_sizes = false;  // the signature omits them
 };
+
+// Returns what `side` of a gather, a scatter or an all_to_all holds for `peer`.
+inline Region part_for(const Plan& plan, const std::vector<Region>& side, bool has_parts,
+                       int peer) {
+  if (side.empty() || (!has_parts && peer != plan.root)) return {};
+  return side[has_parts ? static_cast<std::size_t>(peer) : 0];
+}
 
 // Returns how many bytes of each of `parts` buffers fit in `room`, rounded down to a whole number
 // of elements of any dtype.

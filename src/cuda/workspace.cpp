@@ -64,14 +64,19 @@ void Workspaces::write(CollectiveScript& script, const Plan& plan, bool has_met)
   // Each rank reduces its own share, then collects everyone else's.
   Plan phase = plan;
   phase.longest = rounds_for(plan.longest, ranks * kVectorBytes) * kVectorBytes;
-  phase.inputs.clear();
-  for (std::size_t rank = 0; rank < ranks; ++rank) {
-    phase.inputs.push_back(plan.inputs.front().window(rank * phase.longest, phase.longest));
-  }
-  phase.outputs = {phase.inputs[static_cast<std::size_t>(plan.rank)]};
+  const auto shares_of = [&](Region whole) {
+    std::vector<Region> shares;
+    for (std::size_t rank = 0; rank < ranks; ++rank) {
+      shares.push_back(whole.window(rank * phase.longest, phase.longest));
+    }
+    return shares;
+  };
+  const std::vector<Region> results = shares_of(plan.outputs.front());
+  phase.inputs = shares_of(plan.inputs.front());
+  phase.outputs = {results[static_cast<std::size_t>(plan.rank)]};
   phase.kind = Kind::reduce_scatter;
   exchange(script, phase, rounds);
-  std::swap(phase.inputs, phase.outputs);
+  phase.inputs = std::exchange(phase.outputs, results);
   phase.kind = Kind::all_gather;
   phase.reduction = {};
   exchange(script, phase, rounds);
@@ -103,7 +108,8 @@ void Workspaces::exchange(CollectiveScript& script, const Plan& plan, std::size_
       const std::size_t part = (i + rank) % plan.outputs.size();
       const Region to = plan.outputs[part].window(offset, piece);
       if (reduces(plan.kind)) {
-        const Operands from{mapping[0] + place, mapping[0] + factor, mapping.stride(), plan.ranks};
+        const Operands from{mapping[0] + place, mapping[0] + factor, mapping.stride(),
+                            plan.kind == Kind::scan ? plan.rank + 1 : plan.ranks};
         script.add([&script, dtype = plan.dtype, op = plan.reduction.op, from, to] {
           script.gpu.reduce(dtype, op, from, to, script.stream);
         });

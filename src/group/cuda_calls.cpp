@@ -31,12 +31,11 @@ cuda::Plan plan_of(const Request& request, const Roster& roster) {
   cuda::Plan plan{kind,         request.signature.dtype, request.reduction, root, roster.rank,
                   roster.size()};
   plan.overlap = request.overlap;
+  plan.compares_sizes = request.signature.omits_counts();
   const bool is_from_root = kind == Kind::broadcast || kind == Kind::scatter;
   const bool is_to_root = kind == Kind::reduce || kind == Kind::gather;
   if (!is_from_root || roster.rank == root) {
-    plan.inputs = is_in_place(kind)
-                      ? regions_of(request.output, false, 1)
-                      : regions_of(request.input, has_input_parts(kind), roster.size());
+    plan.inputs = regions_of(request.input, has_input_parts(kind), roster.size());
   }
   if (kind == Kind::broadcast ? roster.rank != root : !is_to_root || roster.rank == root) {
     plan.outputs = regions_of(request.output, has_output_parts(kind), roster.size());

@@ -1,5 +1,6 @@
 #include "sennit/group.hpp"
 
+#include "base/error.hpp"
 #include "group/cuda_calls.hpp"
 #include "group/member.hpp"
 
@@ -19,11 +20,18 @@ namespace {
 // Each kind of collective gets its own copy of the checks and of the inline path, from which the
 // compiler drops what only other kinds need. Functions that are called off that path must be
 // noinline, or flattening inlines the whole library, and compiling takes a quarter of an hour.
-template <Kind kind>
+template <Kind kind, bool kHasOwnInput = false>
 [[gnu::flatten]] Work collective(Group& group, const CallOptions& options, const ConstParts& input,
                                  const Parts& output, int root = 0, Reduction reduction = {}) try {
   Member& member = Member::of(group);
-  const Request request(member.state.roster, kind, input, output, root, reduction);
+  Request request(member.state.roster, kind, input, output, root, reduction);
+  if constexpr (kHasOwnInput) request.read_from(input.whole);
+  if constexpr (kind == Kind::gather || kind == Kind::scatter) {
+    if (options.has_equal_parts) request.sign_equal_parts();
+  }
+  if (reduces(kind) && reduction.op == Op::function && options.function == nullptr) [[unlikely]] {
+    refuse(name(kind), ": Op::function is only for bindings");
+  }
   if (options.only_check) [[unlikely]] {
     return {};
   }
@@ -43,6 +51,9 @@ template <Kind kind>
                               int rank, std::int64_t tag) try {
   Member& member = Member::of(group);
   check_message(member.state.roster, kind, data, rank, tag);
+  if (options.only_check) [[unlikely]] {
+    return {};
+  }
   if (data.device != kHost) [[unlikely]] {
     return cuda_message(member, kind, Buffer(data), rank, tag, options);
   }
@@ -86,6 +97,19 @@ Work Group::all_reduce(Buffer data, Reduction reduction, const CallOptions& opti
   return collective<Kind::all_reduce>(*this, options, {}, data, 0, reduction);
 }
 
+Work Group::all_reduce_into(ConstBuffer input, Buffer output, Reduction reduction,
+                            const CallOptions& options) {
+  return collective<Kind::all_reduce, true>(*this, options, input, output, 0, reduction);
+}
+
+Work Group::scan(Buffer data, Reduction reduction, const CallOptions& options) {
+  return collective<Kind::scan>(*this, options, {}, data, 0, reduction);
+}
+
+Work Group::exclusive_scan(Buffer data, Reduction reduction, const CallOptions& options) {
+  return collective<Kind::exclusive_scan>(*this, options, {}, data, 0, reduction);
+}
+
 Work Group::reduce(Buffer data, int root, Reduction reduction, const CallOptions& options) {
   return collective<Kind::reduce>(*this, options, {}, data, root, reduction);
 }
@@ -124,9 +148,7 @@ Work Group::barrier(const CallOptions& options) {
 }
 
 Work Group::send(ConstBuffer data, int destination, std::int64_t tag, const CallOptions& options) {
-  // NOLINTNEXTLINE(*-const-cast): an Envelope serves both ways, and a send only reads.
-  const Buffer same(const_cast<std::byte*>(data.data), data.count, data.dtype, data.device);
-  return message<Kind::send>(*this, options, same, destination, tag);
+  return message<Kind::send>(*this, options, only_read(data), destination, tag);
 }
 
 Work Group::recv(Buffer data, int source, std::int64_t tag, const CallOptions& options) {

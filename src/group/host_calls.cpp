@@ -1,6 +1,7 @@
 #include "group/host_calls.hpp"
 
 #include "group/member.hpp"
+#include "group/own_operator.hpp"
 #include "group/perform.hpp"
 #include "watch/disagreement.hpp"
 
@@ -12,13 +13,29 @@ constexpr std::size_t kLongCallBytes = 256 << 10;
 
 }  // namespace
 
+HostCollective::HostCollective(Member& member, Lane lane, const Signature& signature,
+                               const CallOptions& options)
+    : Operation(member, lane, signature, options),
+      call_(*member.layout, member.state.channels, lane, member.workspace(lane), transfers) {}
+
+void HostCollective::start() {
+  call_.sign(record.hash);
+  task_ = make_task(call_);
+  if (has_succeeded(task_)) member.finish(*this);
+}
+
+void HostCollective::resume() {
+  if (!transfers.mismatch) call_.resume();
+  if (has_succeeded(task_)) member.finish(*this);
+}
+
 Collective::Collective(Member& member, const Request& request, HeadStart head_start,
                        const CallOptions& options)
-    : Operation(member, request.lane(), request.signature, options),
+    : HostCollective(member, request.lane(), request.signature, options),
       request_(&request),
       sent_(head_start.sent),
       has_run_(head_start.has_run),
-      call_(*member.layout, member.state.channels, lane, member.workspace(lane), transfers) {
+      function_(options.function) {
   position = head_start.position;
   if (head_start.record != nullptr) record = *head_start.record;
   if (!options.async) return;
@@ -33,21 +50,17 @@ Collective::Collective(Member& member, const Request& request, HeadStart head_st
 
 bool Collective::is_long() const {
   const Signature& call = record.signature;
-  return call.kind == Kind::all_to_all || call.count * size_of(call.dtype) >= kLongCallBytes;
+  return call.omits_counts() || call.count * size_of(call.dtype) >= kLongCallBytes;
 }
 
-void Collective::start() {
-  call_.sign(record.hash);
-  task_ = has_run_ ? finish_delivery(call_)
-          : member.must_check_for_nan(record.signature)
-              ? perform_unless_nan(call_, *request_, member.state.roster)
-              : perform(call_, *request_, sent_);
-  if (has_succeeded(task_)) member.finish(*this);
-}
-
-void Collective::resume() {
-  if (!transfers.mismatch) call_.resume();
-  if (has_succeeded(task_)) member.finish(*this);
+Task Collective::make_task(Call& call) {
+  if (has_run_) return finish_delivery(call);
+  if (record.signature.op == Op::function) {
+    return perform_with_operator(call, *request_, *function_, member);
+  }
+  return member.must_check_for_nan(record.signature)
+             ? perform_unless_nan(call, *request_, member.state.roster)
+             : perform(call, *request_, sent_);
 }
 
 Signature PointToPoint::signature_of(const Roster& roster, Kind kind, const Buffer& data, int rank,
@@ -68,6 +81,7 @@ PointToPoint::PointToPoint(Member& member, Kind kind, Buffer data, int rank, std
       has_run_(head_start.has_run) {
   position = head_start.position;
   envelope = &envelope_;
+  envelope_.is_probe = kind == Kind::probe;
 }
 
 bool PointToPoint::is_long() const { return envelope_.data.bytes() >= kLongCallBytes; }
@@ -89,7 +103,20 @@ void PointToPoint::resume() {
   if (transfers.receiving > 0) return transfers.wake_when(transfers.receiving, 0);
   if (transfers.sending > 0) return transfers.wake_when(transfers.sending, 0);
   source = envelope_.rank;
+  tag = envelope_.tag;
   member.finish(*this);
+}
+
+// A probe has no buffer, and no other rank knows of it, so the group goes on.
+void PointToPoint::interrupt() {
+  if (!envelope_.is_probe) return Operation::interrupt();
+  if (stage != Stage::ended) end_probe();
+}
+
+bool PointToPoint::end_probe() {
+  const bool has_found = !member.state.channels.matcher().withdraw(envelope_);
+  member.finish(*this);
+  return has_found;
 }
 
 }  // namespace sennit

@@ -7,10 +7,30 @@
 #include "collectives/call.hpp"
 #include "group/operation.hpp"
 #include "group/request.hpp"
+#include "sennit/detail.hpp"
 
 namespace sennit {
 
-class Collective final : public Operation {
+// A collective whose steps are one Task.
+class HostCollective : public Operation {
+ public:
+  HostCollective(Member& member, Lane lane, const Signature& signature, const CallOptions& options);
+
+  void start() final;
+  void resume() final;
+  void stop() final {
+    task_ = {};
+    call_.free_scratch();
+  }
+
+ private:
+  virtual Task make_task(Call& call) = 0;
+
+  Call call_;
+  Task task_;
+};
+
+class Collective final : public HostCollective {
  public:
   // How far the call got when it was first tried inline.
   struct HeadStart {
@@ -23,12 +43,6 @@ class Collective final : public Operation {
   Collective(Member& member, const Request& request, HeadStart head_start,
              const CallOptions& options);
 
-  void start() override;
-  void resume() override;
-  void stop() override {
-    task_ = {};
-    call_.free_scratch();
-  }
   [[nodiscard]] bool is_long() const override;
 
  private:
@@ -39,15 +53,16 @@ class Collective final : public Operation {
     std::vector<Buffer> outputs;
   };
 
+  Task make_task(Call& call) override;
+
   std::unique_ptr<Arguments> kept_;
   const Request* request_;
   int sent_;
   bool has_run_;
-  Call call_;
-  Task task_;
+  const detail::Operator* function_;
 };
 
-// A send or a receive.
+// A send, a receive or a probe.
 class PointToPoint final : public Operation {
  public:
   // How far the call got when it was first tried inline.
@@ -64,7 +79,10 @@ class PointToPoint final : public Operation {
 
   void start() override;
   void resume() override;
+  void interrupt() override;
   [[nodiscard]] bool is_long() const override;
+  // Ends a pending probe at once. Returns true if it has found its message.
+  bool end_probe();
 
  private:
   Envelope envelope_;

@@ -157,7 +157,7 @@ Work Member::message(Kind kind, const Buffer& data, int rank, std::int64_t tag,
     if (head_start.has_run &&
         (kind == Kind::recv || state.channels.channel(rank, Lane::envelopes).confirm_delivery())) {
       end_inline(head_start.position);
-      return Operation::done_work(rank);
+      return Operation::done_work(rank, tag);
     }
   }
   return run<PointToPoint>(options, kind, data, rank, tag, PointToPoint::HeadStart(head_start));
@@ -167,6 +167,10 @@ template <class Type, class... Arguments>
 Work Member::run(const CallOptions& options, const Arguments&... arguments) {
   if (options.async) return post(std::make_unique<Type>(*this, arguments..., options));
   Type operation(*this, arguments..., options);
+  return run_to_end(operation);
+}
+
+Work Member::run_to_end(Operation& operation) {
   submit(operation);
   if (operation.stage != Operation::Stage::ended) operation.await(kForever);
   return operation.outcome();
@@ -280,6 +284,9 @@ void Member::finish(Operation& operation, std::exception_ptr error) {
   const bool is_abandoned = operation.background.is_abandoned;
   if (operation.has_callback) {
     for (Place* follower : operation.background.followers) follower->set_ready(operation.error);
+  }
+  for (std::atomic<bool>* flag : operation.background.flags) {
+    flag->store(true, std::memory_order_relaxed);
   }
   operation.done.store(true, std::memory_order_release);  // pairs with Operation::has_ended()
   if (is_abandoned) operation.dispose();

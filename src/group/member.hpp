@@ -68,6 +68,8 @@ class Member final : GroupState::Owner, public std::enable_shared_from_this<Memb
   // These need the lock.
   // Queues or starts an operation. Inside a callback this can first wait, without the lock.
   void submit(Operation& operation, bool is_by_caller = true);
+  // Submits a blocking operation, waits for it, and throws its error.
+  Work run_to_end(Operation& operation);
   // Lets the sequence go on, while `operation` stays pending.
   void leave_turn(Operation& operation);
   // Submits an asynchronous operation, and returns the Work that owns it.

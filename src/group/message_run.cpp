@@ -105,6 +105,7 @@ void MessageRun::resume() {
       return refuse_message({{static_cast<DType>(header_.dtype), header_.bytes, true}});
     }
     source = header_message_.rank;
+    tag = header_message_.tag;
     make_host();
   }
   const bool is_complete = host_ && host_->advance(reached);

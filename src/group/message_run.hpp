@@ -28,12 +28,6 @@ class MessageRun final : public ScriptRun, cuda::PeerChannel {
   void stop() override;
 
  private:
-  struct Header {
-    std::uint64_t bytes = 0;
-    std::uint64_t dtype = 0;
-    std::uint64_t serial = 0;  // counts the sender's CUDA sends
-  };
-
   bool can_go_on(bool has_moved, Instant now) override { return has_moved || now >= retry_at_; }
   std::shared_ptr<void> buffers() override { return host_; }
   void start_send(ConstBytes bytes) override;
@@ -50,7 +44,7 @@ class MessageRun final : public ScriptRun, cuda::PeerChannel {
   Buffer data_;
   bool is_send_;
   cuda::MessageSteps steps_;
-  Header header_;
+  DeviceHeader header_;
   Envelope header_message_;
   std::optional<Envelope> outgoing_;
   std::optional<Envelope> incoming_;

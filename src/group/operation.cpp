@@ -11,36 +11,27 @@
 namespace sennit {
 namespace {
 
-// How often a waiting thread calls the group's WaitHooks. The first time is sooner, so that the
-// call's site is known by the time that the watch asks for it.
+// The hooks' first call comes sooner than the rest, so that the call's site is known by the time
+// that the watch asks for it.
 constexpr Duration kFirstHookTime = 20ms;
-constexpr Duration kHookPeriod = 50ms;
 
 }  // namespace
 
-// Shows the watch that a thread is blocked in the call.
-class Operation::Waiter {
- public:
-  explicit Waiter(Operation& operation) : operation_(operation) {
-    if (operation.waiters_++ == 0) operation.waiting_thread = this_thread();
-    count(1);
-    note_waiter(operation.member.timeline(), operation.member.state, operation);
-  }
-  Waiter(const Waiter&) = delete;
-  Waiter& operator=(const Waiter&) = delete;
-  ~Waiter() {
-    if (--operation_.waiters_ == 0) operation_.waiting_thread = 0;
-    count(-1);
-  }
+Operation::Waiter::Waiter(Operation& operation) : operation_(operation) {
+  if (operation.waiters_++ == 0) operation.waiting_thread = this_thread();
+  count(1);
+  note_waiter(operation.member.timeline(), operation.member.state, operation);
+}
 
- private:
-  void count(int change) {
-    if (is_sequence(operation_.lane))
-      operation_.member.state.waiters[index_of(operation_.lane)] += change;
-  }
+Operation::Waiter::~Waiter() {
+  if (--operation_.waiters_ == 0) operation_.waiting_thread = 0;
+  count(-1);
+}
 
-  Operation& operation_;
-};
+void Operation::Waiter::count(int change) {
+  if (is_sequence(operation_.lane))
+    operation_.member.state.waiters[index_of(operation_.lane)] += change;
+}
 
 Operation::Operation(Member& member, Lane lane, const Signature& signature,
                      const CallOptions& options)
@@ -148,7 +139,7 @@ void Operation::dispose() {
 }
 
 Work Operation::outcome() const {
-  if (!error) return done_work(source);
+  if (!error) return done_work(source, tag);
   member.cuda.poller.note_raised();
   std::rethrow_exception(error);
 }

@@ -18,17 +18,35 @@ namespace cuda {
 struct StreamEnd;
 }
 
+// How often a waiting thread calls the group's WaitHooks.
+inline constexpr Duration kHookPeriod = 50ms;
+
 // A blocking call's Operation lives on the caller's stack, and an asynchronous one's belongs to its
 // Work. The engine's lock guards all but `done` until `done` is set. After that, nothing changes.
 class Operation : public Job, public PendingCall, public Chained<Operation> {
  public:
   enum class Stage : std::uint8_t { fresh, queued, running, ended };
 
+  // Shows the watch, for as long as it lives, that a thread is blocked in a call.
+  class Waiter {
+   public:
+    explicit Waiter(Operation& operation);
+    Waiter(const Waiter&) = delete;
+    Waiter& operator=(const Waiter&) = delete;
+    ~Waiter();
+
+   private:
+    void count(int change);
+
+    Operation& operation_;
+  };
+
   // What only an asynchronous call needs.
   struct Background {
     std::shared_ptr<Member> owner;  // null for a blocking call
     std::shared_ptr<void> keep_alive;
-    std::vector<Place*> followers;  // their code waits for the call's end
+    std::vector<Place*> followers;          // their code waits for the call's end
+    std::vector<std::atomic<bool>*> flags;  // for wait_any(): each is set when the call ends
     // Set if the call is enqueued whole. Its callbacks then have no place in its sequence.
     std::shared_ptr<const cuda::StreamEnd> stream_end;
     bool is_awaited = false;    // the operation stands for a blocking call
@@ -72,16 +90,17 @@ class Operation : public Job, public PendingCall, public Chained<Operation> {
   bool await(Duration limit);
   // Called when the wait for this call has been interrupted. If the call has started, the group
   // fails, since its buffers are about to go. A blocking call that is still queued is withdrawn.
-  void interrupt();
+  virtual void interrupt();
   // Returns the Work of a blocking call that has ended, or throws the call's error.
   [[nodiscard]] Work outcome() const;
   // Has a helper destroy the call, since what it keeps alive may have users' destructors.
   void dispose();
 
-  // Returns a Work that is done. `source` is the rank that a receive received from.
-  static Work done_work(int source) {
+  // Returns a Work that is done. `source` and `tag` are those of a received message.
+  static Work done_work(int source, std::int64_t tag) {
     Work work;
     work.source_ = source;
+    work.tag_ = tag;
     return work;
   }
   // Returns a Work that owns `operation`.
@@ -100,6 +119,7 @@ class Operation : public Job, public PendingCall, public Chained<Operation> {
   // then only sets `error` and calls stop().
   bool has_runner = false;
   int source = -1;
+  std::int64_t tag = 0;
   // Counts the sequence's operations, places included. Zero for a send or a receive.
   std::uint64_t serial = 0;
   std::exception_ptr error;
@@ -116,8 +136,6 @@ class Operation : public Job, public PendingCall, public Chained<Operation> {
   void report_mismatch();
 
  private:
-  class Waiter;
-
   bool await_with_hooks(Duration limit);
 
   int waiters_ = 0;

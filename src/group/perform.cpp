@@ -10,19 +10,23 @@
 namespace sennit {
 namespace {
 
-Task run_at_length(Call& call, Kind kind, const Round& round) {
+Task run_at_length(Call& call, const Request& request, const Round& round) {
+  const Kind kind = request.signature.kind;
   // A side that has no parts is the same for every rank.
   const ConstBytes input = round.input[call.layout.rank()];
   const Bytes output = round.output[call.layout.rank()];
   switch (kind) {
     // NOLINTBEGIN(bugprone-unchecked-optional-access): round_of() sets it for these three
     case Kind::all_reduce:
-      return all_reduce(call, output, *round.reducer);
+      return all_reduce(call, input, output, *round.reducer);
     case Kind::reduce:
       return reduce(call, output, round.root, *round.reducer);
     case Kind::reduce_scatter:
       return reduce_scatter(call, round.input, output, *round.reducer);
     // NOLINTEND(bugprone-unchecked-optional-access)
+    case Kind::scan:
+    case Kind::exclusive_scan:
+      return scan(call, request.output.whole, request.reduction, kind == Kind::exclusive_scan);
     case Kind::broadcast:
       return broadcast(call, output, round.root);
     case Kind::all_gather:
@@ -40,9 +44,8 @@ Task run_at_length(Call& call, Kind kind, const Round& round) {
 
 Task perform_apart(Call& call, const Request& request, int sent) {
   const Round round = round_of(request, call.layout.size());
-  Task task = is_one_round(request, round, call.layout)
-                  ? run_round(call, round, sent)
-                  : run_at_length(call, request.signature.kind, round);
+  Task task = is_one_round(request, round, call.layout) ? run_round(call, round, sent)
+                                                        : run_at_length(call, request, round);
   co_await task;
   co_await call.sent();
   co_await call.delivered();
@@ -88,27 +91,25 @@ Round round_of(const Request& request, int ranks) {
               : kind == Kind::reduce || kind == Kind::gather   ? to_root
                                                                : between_all,
               request.signature.root,
-              has_input_parts(kind)
-                  ? shares_of(request.input, ranks)
-                  : ConstShares::repeat(is_in_place(kind) ? output : bytes_of(request.input.whole)),
+              has_input_parts(kind) ? shares_of(request.input, ranks)
+                                    : ConstShares::repeat(bytes_of(request.input.whole)),
               has_output_parts(kind) ? shares_of(request.output, ranks) : Shares::repeat(output)};
   if (reduces(kind)) round.reducer.emplace(request.signature.dtype, request.reduction, ranks);
   return round;
 }
 
 bool is_one_round(const Request& request, const Round& round, const Layout& layout) {
-  // The longest message is the same on all ranks, except in an all_to_all. In a flat group, that is
-  // a Round whatever this returns.
-  return request.reduction.op != Op::premul_sum &&
+  // The longest message is the same on all ranks, unless the signature omits the counts. In a flat
+  // group, such a call is a Round whatever this returns.
+  const Op op = request.reduction.op;
+  return op != Op::premul_sum && op != Op::function && !is_scan(request.signature.kind) &&
          selector::takes_one_round(layout, std::max(round.input.largest(), round.output.largest()));
 }
 
 Task perform_unless_nan(Call& call, const Request& request, const Roster& roster) {
   const Signature& signature = request.signature;
-  const ConstParts input =
-      is_in_place(signature.kind) ? ConstParts(request.output.whole) : request.input;
   bool has_nan = signature.op == Op::premul_sum && std::isnan(request.reduction.factor);
-  for (const ConstBuffer& part : buffers_of(input)) {
+  for (const ConstBuffer& part : buffers_of(request.input)) {
     ConstBytes rest = bytes_of(part);
     for (; rest.size() > selector::kLocalCopyBytes;
          rest = rest.subspan(selector::kLocalCopyBytes)) {

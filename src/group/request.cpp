@@ -4,6 +4,7 @@
 
 #include "base/codec.hpp"
 #include "base/error.hpp"
+#include "links/matcher.hpp"
 
 namespace sennit {
 namespace {
@@ -53,6 +54,19 @@ constexpr std::size_t kMostComparedInPairs = 32;
   return std::ranges::adjacent_find(sorted, overlap) != sorted.end();
 }
 
+void check_operator(const Signature& call) {
+  const char* kind = name(call.kind);
+  if (call.op == Op::function) {
+    if (call.on_device) refuse(kind, ": a function can be the operator only in host memory");
+  } else if (!can_reduce(call.dtype, call.op)) {
+    refuse(kind, ": ", call.op > last_of(call.op) ? "that operator" : name(call.op),
+           " has no meaning for ", name(call.dtype));
+  }
+  if (call.kind == Kind::exclusive_scan && (call.op == Op::avg || call.op == Op::function)) {
+    refuse(kind, ": ", name(call.op), " has no identity to give rank 0");
+  }
+}
+
 class Checker {
  public:
   Checker(const Roster& roster, Request& request)
@@ -92,7 +106,7 @@ class Checker {
   }
 
   // Checks a call that has parts on one side, and one buffer of `single` elements on the other. If
-  // the parts differ in length, adds their lengths to the signature, for the ranks to compare.
+  // the parts differ in length, and every rank knows them, adds their lengths to the signature.
   template <class Byte>
   void sign_parts(const char* side, const BasicParts<Byte>& parts, std::size_t single) const {
     if (const std::size_t own = check_parts(side, parts); own != single) {
@@ -101,10 +115,7 @@ class Checker {
     }
     Signature& signature = request_.signature;
     const auto differs = [single](const BasicBuffer<Byte>& part) { return part.count != single; };
-    if (std::ranges::none_of(parts.list, differs)) return;
-    if (!needs_everyone(signature.kind)) {
-      refuse(call_, ": every part of the ", side, " must have ", single, " elements");
-    }
+    if (has_root(signature.kind) || std::ranges::none_of(parts.list, differs)) return;
     signature.count = 0;
     for (const BasicBuffer<Byte>& part : parts.list) {
       signature.count += part.count;
@@ -143,9 +154,15 @@ class Checker {
 }  // namespace
 
 void check_buffer(const char* call, const ConstBuffer& buffer) {
-  if (buffer.dtype > last_of(buffer.dtype)) refuse(call, ": a buffer has an unknown dtype");
+  if (buffer.dtype >= DType::object) refuse(call, ": a buffer has an unknown dtype");
   if (buffer.count > kMostElements) refuse(call, ": a buffer has more than 2^48 elements");
   if (buffer.data == nullptr && buffer.count > 0) refuse(call, ": a buffer's data is null");
+}
+
+void check_root(const Roster& roster, Kind kind, int root) {
+  if (roster.has(root)) return;
+  refuse(name(kind), ": the root is ", root, ", but the group's ranks are 0 to ",
+         roster.size() - 1);
 }
 
 Request::Request(const Roster& roster, Kind kind, const ConstParts& input, const Parts& output,
@@ -154,31 +171,24 @@ Request::Request(const Roster& roster, Kind kind, const ConstParts& input, const
       reduction(reduction),
       input(input),
       output(output) {
-  if (!roster.has(root)) {
-    refuse(name(kind), ": the root is ", root, ", but the group's ranks are 0 to ",
-           roster.size() - 1);
-  }
+  check_root(roster, kind, root);
   const bool has_input = !is_in_place(kind) && (kind != Kind::scatter || root == roster.rank);
   const bool has_output = kind != Kind::gather || root == roster.rank;
-  if (!has_input) this->input = {};
+  if (!has_input) this->input = is_in_place(kind) ? ConstParts(output.whole) : ConstParts();
   if (!has_output) this->output = {};
   const ConstBuffer model = has_output && (!has_output_parts(kind) || has_input_parts(kind))
                                 ? ConstBuffer(buffers_of(output).front())
                                 : input.whole;
   signature.dtype = model.dtype;
   signature.on_device = model.device != kHost;
-  signature.count = kind == Kind::all_to_all ? 0 : model.count;
+  if (kind == Kind::gather || kind == Kind::scatter) signature.detail = Signature::kCountsAtRoot;
+  signature.count = signature.omits_counts() ? 0 : model.count;
   device = model.device;
 
   const Checker checker(roster, *this);
   if (has_input) checker.check_alike("input", input);
   if (has_output) checker.check_alike("output", output);
-  if (reduces(kind) &&
-      (reduction.op > last_of(reduction.op) || !can_reduce(model.dtype, reduction.op))) {
-    refuse(name(kind), ": ",
-           reduction.op > last_of(reduction.op) ? "that operator" : name(reduction.op),
-           " has no meaning for ", name(model.dtype));
-  }
+  if (reduces(kind)) check_operator(signature);
   if (!has_input || !has_output) return;
   if (kind == Kind::all_to_all) {
     const std::size_t sent = checker.check_parts("input", input);
@@ -197,6 +207,26 @@ Request::Request(const Roster& roster, Kind kind, const ConstParts& input, const
   }
 }
 
+void Request::read_from(const ConstBuffer& source) {
+  const Buffer& result = output.whole;
+  check_buffer("all_reduce", source);
+  if (source.dtype != result.dtype || source.count != result.count) {
+    refuse("all_reduce: the input is ", name(source.dtype), '[', source.count,
+           "], but the output is ", name(result.dtype), '[', result.count, ']');
+  }
+  if (source.device != device)
+    refuse("all_reduce: the input and the output are on different devices");
+  input = source;
+  if (source.data != result.data && sennit::overlap(bytes_of(source), bytes_of(result))) {
+    overlap = Overlap::with_input;
+  }
+}
+
+void Request::sign_equal_parts() {
+  signature.detail = 0;
+  signature.count = signature.kind == Kind::gather ? input.whole.count : output.whole.count;
+}
+
 void check_message(const Roster& roster, Kind kind, const ConstBuffer& data, int rank,
                    std::int64_t tag) {
   check_buffer(name(kind), data);
@@ -204,6 +234,7 @@ void check_message(const Roster& roster, Kind kind, const ConstBuffer& data, int
     refuse(name(kind), ": the ", kind == Kind::send ? "destination" : "source", " is ", rank,
            ", but the group's ranks are 0 to ", roster.size() - 1);
   }
+  if (tag == Envelope::kAnyTag && kind != Kind::send) return;
   if (tag <= -kTagLimit || tag >= kTagLimit) refuse(name(kind), ": the tag must lie within +-2^47");
 }
 

@@ -29,12 +29,22 @@ BasicShares<Byte> shares_of(const BasicParts<Byte>& parts, int ranks) {
   return {bytes_of(parts.whole), divide(parts.whole.count, ranks) * size_of(parts.whole.dtype)};
 }
 
+// For a call that takes a Buffer, and on this rank only reads it.
+inline Buffer only_read(const ConstBuffer& data) {
+  return {const_cast<std::byte*>(data.data), data.count, data.dtype,
+          data.device};  // NOLINT(*-const-cast)
+}
+
 // A side that is a single buffer is stored in the `whole` of `input` or `output`. An in-place call
-// has only an output.
+// has the same buffer on both sides.
 struct Request {
   // Checks the arguments, and throws Cause::invalid_argument if they are wrong.
   Request(const Roster& roster, Kind kind, const ConstParts& input, const Parts& output,
           int root = 0, Reduction reduction = {});
+  // Gives an all_reduce an input of its own.
+  void read_from(const ConstBuffer& source);
+  // Puts the count of a gather or a scatter in its signature. Every rank must do this, or none.
+  void sign_equal_parts();
 
   [[nodiscard]] Lane lane() const { return signature.on_device ? Lane::cuda : Lane::cpu; }
 
@@ -50,7 +60,10 @@ struct Request {
 // data.
 void check_buffer(const char* call, const ConstBuffer& buffer);
 
-// Like check_buffer(), for all the arguments of a send or a receive.
+// Throws Cause::invalid_argument unless the group has that rank.
+void check_root(const Roster& roster, Kind kind, int root);
+
+// Like check_buffer(), for all the arguments of a send, a receive or a probe.
 void check_message(const Roster& roster, Kind kind, const ConstBuffer& data, int rank,
                    std::int64_t tag);
 

@@ -118,7 +118,7 @@ Group meet(const store::Launch& launch, const GroupOptions& options, const Setti
 
 Group Group::from_environment(const GroupOptions& options) {
   const Environment environment = process_environment();
-  store::Launch launch = store::detect_launch(environment);
+  store::Launch launch = store::detect_launch(environment, options.or_alone);
   // If the user has set a range of ports, a firewall probably blocks all others, so the store uses
   // the top of that range.
   const Settings settings = Settings::from(environment);

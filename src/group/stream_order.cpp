@@ -229,7 +229,7 @@ void conclude(std::vector<Work>& works, const CallOptions& options, bool needs_s
   if (options.async) return;
   for (Work& work : works) {
     needs_source ? detail::wait_on_host(work) : work.wait();
-    work = Operation::done_work(work.source());
+    work = Operation::done_work(work.source(), work.tag());
   }
 }
 
@@ -328,9 +328,10 @@ std::vector<Work> enqueue_messages(Member& member, std::span<const detail::Messa
     };
     return GpuPoller::Recording{script, make_runs, {}};
   });
-  conclude(works, options, first.rank == kAnySource && way != CudaWay::captured);
-  if (!options.async && !first.is_send && first.rank != kAnySource) {
-    works.front() = Operation::done_work(first.rank);
+  const bool takes_any = first.rank == kAnySource || first.tag == kAnyTag;
+  conclude(works, options, takes_any && way != CudaWay::captured);
+  if (!options.async && !first.is_send && !takes_any) {
+    works.front() = Operation::done_work(first.rank, first.tag);
   }
   return works;
 }

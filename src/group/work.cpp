@@ -15,12 +15,15 @@ bool has_ended(const Operation* operation) {
 }  // namespace
 
 Work::Work(Work&& other) noexcept
-    : operation_(std::exchange(other.operation_, nullptr)), source_(other.source_) {}
+    : operation_(std::exchange(other.operation_, nullptr)),
+      source_(other.source_),
+      tag_(other.tag_) {}
 
 Work& Work::operator=(Work&& other) noexcept {
   Work taken(std::move(other));
   std::swap(operation_, taken.operation_);
   source_ = taken.source_;
+  tag_ = taken.tag_;
   return *this;
 }
 
@@ -46,6 +49,10 @@ std::exception_ptr Work::error() const {
 
 int Work::source() const {
   return operation_ != nullptr && has_ended(operation_) ? operation_->source : source_;
+}
+
+std::int64_t Work::tag() const {
+  return operation_ != nullptr && has_ended(operation_) ? operation_->tag : tag_;
 }
 
 void Work::wait() { wait(std::chrono::milliseconds::max()); }

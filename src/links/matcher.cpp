@@ -20,13 +20,30 @@ std::uint64_t label_of(const Envelope& envelope) {
 
 DType dtype_in(std::uint64_t label) { return static_cast<DType>(label % kOnDevice); }
 
-constexpr int kAnyRank = -1;
+std::int64_t tag_in(std::uint64_t label) { return static_cast<std::int64_t>(label) >> 8; }
 
 using MatchKey = KeyedChains<Envelope>::Key;
 
-MatchKey tag_key(int source, std::uint64_t label) { return {source, label >> 8}; }
+// The bits of a pattern.
+constexpr std::size_t kWithoutSource = 1;
+constexpr std::size_t kWithoutTag = 2;
+
+std::size_t pattern_of(const Envelope& receive) {
+  return (receive.rank < 0 ? kWithoutSource : 0) |
+         (receive.tag == Envelope::kAnyTag ? kWithoutTag : 0);
+}
+
+// Returns how many of the patterns can match a message. Sennit's own tags must be named.
+std::size_t patterns_for(std::uint64_t label) {
+  return tag_in(label) < kTagLimit ? 2 * kWithoutTag : kWithoutTag;
+}
+
+MatchKey tag_key(std::size_t pattern, int source, std::uint64_t label) {
+  return {(pattern & kWithoutSource) != 0 ? 0 : source,
+          (pattern & kWithoutTag) != 0 ? 0 : label >> 8};
+}
 MatchKey tag_key(const Envelope& receive) {
-  return tag_key(std::max(receive.rank, kAnyRank), label_of(receive));
+  return tag_key(pattern_of(receive), receive.rank, label_of(receive));
 }
 MatchKey offer_key(const Envelope& send) { return {send.rank, send.offer.serial}; }
 
@@ -51,17 +68,25 @@ void Matcher::delist(KeyedChains<Envelope>& list, const Key& key, Envelope& enve
   --channels_.router().wildcard_receives;
 }
 
+KeyedChains<Envelope>& Matcher::list_of(const Envelope& receive) {
+  return (receive.is_probe ? probes_ : posted_)[pattern_of(receive)];
+}
+
 bool Matcher::withdraw(Envelope& envelope) {
   if (std::exchange(envelope.serial, 0) == 0) return false;
-  delist(posted_, tag_key(envelope), envelope);
+  delist(list_of(envelope), tag_key(envelope), envelope);
+  --posted_count_;
   channels_.router().engine().count_dormant_calls(-1);
   return true;
 }
 
 void Matcher::close() {
-  while (!posted_.empty()) withdraw(posted_.any());
+  for (std::size_t pattern = 0; pattern < kPatterns; ++pattern) {
+    while (!posted_[pattern].empty()) withdraw(posted_[pattern].any());
+    while (!probes_[pattern].empty()) withdraw(probes_[pattern].any());
+    unmatched_[pattern].clear();
+  }
   while (!offered_.empty()) delist(offered_, offer_key(offered_.any()), offered_.any());
-  unmatched_.clear();
   spare_ = {};
   storage_.clear();
 }
@@ -82,7 +107,8 @@ void Matcher::make_offer(Envelope& send) {
   const ConstBytes all(send.data.data, send.data.bytes());
   const bool has_head =
       all.size() > kEagerLimit && !std::exchange(channels_.has_unanswered_head(send.rank), true);
-  send.offer = {all.size(), ++offers_made_, has_head ? std::min(all.size(), kLongestHead) : 0};
+  send.offer = {all.size(), ++offers_made_, has_head ? std::min(all.size(), kLongestHead) : 0, {}};
+  if (send.on_device) std::memcpy(&send.offer.preview, all.data(), sizeof send.offer.preview);
   ++send.transfers.sending;
   enlist(offered_, offer_key(send), send);
   channels_.channel(send.rank, Lane::envelopes)
@@ -112,7 +138,10 @@ bool Matcher::try_send(const Buffer& data, int rank, std::int64_t tag) {
 
 bool Matcher::try_receive(const Buffer& data, int rank, std::int64_t tag) {
   const std::size_t bytes = data.bytes();
-  if (bytes > kEagerLimit || rank < 0 || !posted_.empty() || !unmatched_.empty()) return false;
+  if (bytes > kEagerLimit || rank < 0 || tag == Envelope::kAnyTag || posted_count_ > 0 ||
+      !unmatched_.front().empty()) {
+    return false;
+  }
   Channel& channel = channels_.channel(rank, Lane::envelopes);
   const auto payload = channel.await_briefly(FrameKind::eager, label_of(data.dtype, tag), bytes);
   if (!payload) return false;
@@ -134,34 +163,79 @@ void Matcher::start_bulk(int destination, std::uint64_t serial) {
   envelope->transfers.finish_one(envelope->transfers.sending);
 }
 
+Matcher::Unmatched* Matcher::find(const Envelope& receive) const {
+  const Unmatched::Entry* entry = unmatched_[pattern_of(receive)].front(tag_key(receive));
+  return entry != nullptr ? entry->owner : nullptr;
+}
+
 void Matcher::receive(Envelope& envelope) {
+  if (envelope.is_probe && look(envelope)) return;
   ++envelope.transfers.receiving;
-  const Unmatched::Entry* entry = unmatched_.front(tag_key(envelope));
-  if (entry == nullptr) {
-    enlist(posted_, tag_key(envelope), envelope);
+  Unmatched* found = find(envelope);
+  if (found == nullptr) {
+    enlist(list_of(envelope), tag_key(envelope), envelope);
     envelope.serial = ++receives_posted_;
+    ++posted_count_;
     channels_.router().engine().count_dormant_calls(1);
     return;
   }
-  Unmatched& found = *entry->owner;
-  unmatched_.remove(tag_key(found.arrival.source, found.arrival.label), found.by_source);
-  unmatched_.remove(tag_key(kAnyRank, found.arrival.label), found.by_any);
-  spare_.push(found);
-  const BlockRef block_ref = std::move(found.block_ref);
-  match(envelope, found.arrival, block_ref.bytes());
+  unlist(*found, patterns_for(found->arrival.label));
+  spare_.push(*found);
+  const BlockRef block_ref = std::move(found->block_ref);
+  match(envelope, found->arrival, block_ref.bytes());
+}
+
+bool Matcher::look(Envelope& probe) const {
+  const Unmatched* kept = find(probe);
+  if (kept == nullptr) return false;
+  const auto& [source, label, offer] = kept->arrival;
+  const ConstBytes payload = kept->block_ref.bytes();
+  probe.rank = source;
+  probe.tag = tag_in(label);
+  probe.found = {dtype_in(label), offer ? offer->bytes : payload.size()};
+  if ((label & kOnDevice) == 0) return true;
+  const ConstBytes known = offer ? std::as_bytes(std::span(offer->preview)) : payload;
+  DeviceHeader header;
+  std::memcpy(static_cast<void*>(&header), known.data(), std::min(known.size(), sizeof header));
+  probe.found = {static_cast<DType>(header.dtype), header.bytes, true};
+  return true;
+}
+
+// Removes `kept` from the lists of the first `patterns`.
+void Matcher::unlist(Unmatched& kept, std::size_t patterns) {
+  for (std::size_t pattern = 0; pattern < patterns; ++pattern) {
+    unmatched_[pattern].remove(tag_key(pattern, kept.arrival.source, kept.arrival.label),
+                               kept.entries[pattern]);
+  }
 }
 
 void Matcher::keep(const Arrival& arrival, BlockRef block_ref) {
   Unmatched& kept = spare_.empty() ? storage_.emplace_back() : spare_.pop();
   kept.arrival = arrival;
   kept.block_ref = std::move(block_ref);
-  kept.by_source.owner = kept.by_any.owner = &kept;
-  unmatched_.push(tag_key(arrival.source, arrival.label), kept.by_source);
+  std::size_t pattern = 0;
   try {
-    unmatched_.push(tag_key(kAnyRank, arrival.label), kept.by_any);
+    for (; pattern < patterns_for(arrival.label); ++pattern) {
+      kept.entries[pattern].owner = &kept;
+      unmatched_[pattern].push(tag_key(pattern, arrival.source, arrival.label),
+                               kept.entries[pattern]);
+    }
   } catch (const std::bad_alloc&) {
-    unmatched_.remove(tag_key(arrival.source, arrival.label), kept.by_source);
+    unlist(kept, pattern);
     throw;
+  }
+  if (posted_count_ > 0) answer_probes(arrival);
+}
+
+void Matcher::answer_probes(const Arrival& arrival) {
+  for (std::size_t pattern = 0; pattern < patterns_for(arrival.label); ++pattern) {
+    const Key key = tag_key(pattern, arrival.source, arrival.label);
+    while (Envelope* probe = probes_[pattern].front(key)) {
+      withdraw(*probe);
+      look(*probe);
+      probe->transfers.hear(arrival.source);
+      probe->transfers.finish_one(probe->transfers.receiving);
+    }
   }
 }
 
@@ -177,11 +251,13 @@ void Matcher::deliver(const Frame& frame, const std::byte* payload, BlockRef& ho
     if (arrival.offer->head > arrival.offer->bytes) throw_malformed("a malformed offer");
     bytes = {};
   }
-  // The message goes to the earliest posted receive that names its source or accepts any source.
-  Envelope* named = posted_.front(tag_key(arrival.source, arrival.label));
-  Envelope* any = posted_.front(tag_key(kAnyRank, arrival.label));
-  if (Envelope* first =
-          any == nullptr || (named != nullptr && named->serial < any->serial) ? named : any) {
+  // The message goes to the earliest posted receive that matches it.
+  Envelope* first = nullptr;
+  for (std::size_t pattern = 0; pattern < patterns_for(arrival.label); ++pattern) {
+    Envelope* one = posted_[pattern].front(tag_key(pattern, arrival.source, arrival.label));
+    if (one != nullptr && (first == nullptr || one->serial < first->serial)) first = one;
+  }
+  if (first != nullptr) {
     withdraw(*first);
     return match(*first, arrival, bytes);
   }
@@ -192,8 +268,12 @@ void Matcher::deliver(const Frame& frame, const std::byte* payload, BlockRef& ho
 void Matcher::match(Envelope& envelope, const Arrival& arrival, ConstBytes payload) {
   Transfers& transfers = envelope.transfers;
   envelope.rank = arrival.source;
+  envelope.tag = tag_in(arrival.label);
   transfers.hear(arrival.source);
   const std::uint64_t bytes = arrival.offer ? arrival.offer->bytes : payload.size();
+  if (envelope.allocate != nullptr && arrival.label == label_of(envelope)) {
+    envelope.data = {(*envelope.allocate)(bytes), bytes, envelope.data.dtype};
+  }
   if (bytes != envelope.data.bytes() || arrival.label != label_of(envelope)) {
     envelope.mismatch = {dtype_in(arrival.label), bytes, (arrival.label & kOnDevice) != 0};
     return transfers.wake();

@@ -1,4 +1,4 @@
-sennit_add_sources(dtype.cpp kernels.cpp reducer.cpp)
+sennit_add_sources(dtype.cpp identity.cpp kernels.cpp reducer.cpp)
 
 # Compiles kernel_table.cpp as the table `name`, with the remaining arguments as compiler flags.
 function(sennit_add_kernels name)

@@ -17,15 +17,16 @@ std::string_view name(DType dtype) {
                                      "float8_e8m0fnu", "float16",
                                      "bfloat16",       "float32",
                                      "float64",        "complex32",
-                                     "complex64",      "complex128"};
+                                     "complex64",      "complex128",
+                                     "object"};
   static_assert(kNames.size() == kDTypeCount);
   const auto index = static_cast<std::size_t>(dtype);
   return index < kNames.size() ? kNames[index] : "unknown";
 }
 
 std::string_view name(Op op) {
-  static constexpr std::array kNames{"SUM",        "PRODUCT", "MIN", "MAX", "AVG",
-                                     "PREMUL_SUM", "BAND",    "BOR", "BXOR"};
+  static constexpr std::array kNames{"SUM",        "PRODUCT", "MIN", "MAX",  "AVG",
+                                     "PREMUL_SUM", "BAND",    "BOR", "BXOR", "a function"};
   static_assert(kNames.size() == kOpCount);
   const auto index = static_cast<std::size_t>(op);
   return index < kNames.size() ? kNames[index] : "unknown";
@@ -50,6 +51,8 @@ bool can_reduce(DType dtype, Op op) {
     case Op::bor:
     case Op::bxor:
       return is_integer;
+    case Op::function:
+      break;
   }
   return false;
 }

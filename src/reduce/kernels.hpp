@@ -35,8 +35,8 @@ struct Kernels {
   std::size_t partial_size = 0;
 };
 
-inline constexpr std::size_t kDTypeCount = static_cast<std::size_t>(DType::complex128) + 1;
-inline constexpr std::size_t kOpCount = static_cast<std::size_t>(Op::bxor) + 1;
+inline constexpr std::size_t kDTypeCount = static_cast<std::size_t>(DType::object) + 1;
+inline constexpr std::size_t kOpCount = static_cast<std::size_t>(Op::function) + 1;
 
 // Indexed by dtype, then by operator. Only pairs that pass can_reduce() are meaningful.
 using KernelTable = std::array<std::array<Kernels, kOpCount>, kDTypeCount>;

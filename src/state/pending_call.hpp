@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "base/chain.hpp"
@@ -11,6 +12,8 @@
 #include "state/timeline.hpp"
 
 namespace sennit {
+
+struct GroupState;
 
 struct PendingCall : Chained<PendingCall> {
   // The watch's timers for a call. It makes them when it first finds the call pending, and again
@@ -29,11 +32,18 @@ struct PendingCall : Chained<PendingCall> {
     bool warned_of_cycle = false;
   };
 
+  struct Alternative {
+    const GroupState* group;
+    const PendingCall* call;
+  };
+
   PendingCall(Engine& engine, Job& job) : transfers(engine, job) {}
 
   // Returns true if this stands for users' code that has a place in a sequence.
   [[nodiscard]] bool is_place() const { return record.signature.kind == Kind::callback; }
-  [[nodiscard]] bool is_receive() const { return record.signature.kind == Kind::recv; }
+  [[nodiscard]] bool is_receive() const {
+    return record.signature.kind == Kind::recv || record.signature.kind == Kind::probe;
+  }
 
   // Returns true if nobody is going to read what the call writes, so that closing may drop it.
   [[nodiscard]] bool is_dispensable() const {
@@ -48,6 +58,9 @@ struct PendingCall : Chained<PendingCall> {
   Envelope* envelope = nullptr;  // null unless the call is a send or a receive
   Duration timeout{};
   std::uint64_t waiting_thread = 0;
+  // That thread waits for any one of these calls, and so does not depend on this one alone.
+  std::span<const Alternative> alternatives;
+  bool may_give_up = false;  // it is a probe with a timeout of its own
   bool has_callback = false;
   bool blocks_stream = false;   // a send or a receive at whose gate a GPU is waiting
   bool is_queued_send = false;  // a send that is enqueued, and that its GPU has not reached

@@ -1,6 +1,7 @@
 #include "state/signature.hpp"
 
 #include "base/text.hpp"
+#include "links/matcher.hpp"
 
 namespace sennit {
 namespace {
@@ -8,8 +9,8 @@ namespace {
 std::string describe_data(const Record& record) {
   const Signature& call = record.signature;
   std::string text = concat(call.on_device ? "cuda " : "", name(call.dtype));
-  if (call.kind == Kind::all_to_all) return text;
-  const bool is_uneven = call.detail != 0 && call.kind < Kind::send;
+  if (call.omits_counts() || call.dtype == DType::object) return text;
+  const bool is_uneven = call.detail != 0 && !is_message(call.kind);
   if (is_uneven) {
     return concat(text, '[', call.count, " in uneven parts, digest ", call.detail % 100000, ']');
   }
@@ -47,16 +48,15 @@ std::string describe(const Record& record) {
   const Kind kind = call.kind;
   if (kind == Kind::callback) return name(kind);
   std::vector<std::string> arguments;
-  if (kind != Kind::barrier) arguments.push_back(describe_data(record));
-  if (kind == Kind::all_reduce || kind == Kind::reduce_scatter || kind == Kind::reduce) {
-    arguments.emplace_back(name(call.op));
-  }
-  if (kind == Kind::send || kind == Kind::recv) {
+  if (kind != Kind::barrier && kind != Kind::probe) arguments.push_back(describe_data(record));
+  if (reduces(kind)) arguments.emplace_back(name(call.op));
+  if (is_message(kind)) {
     arguments.push_back(concat(kind == Kind::send ? "destination=" : "source=",
                                call.root < 0 ? "any" : concat(call.root)));
-    if (call.detail != 0)
-      arguments.push_back(concat("tag=", static_cast<std::int64_t>(call.detail)));
-  } else if (!needs_everyone(kind)) {
+    const auto tag = static_cast<std::int64_t>(call.detail);
+    if (tag != 0)
+      arguments.push_back(concat("tag=", tag == Envelope::kAnyTag ? "any" : concat(tag)));
+  } else if (has_root(kind)) {
     arguments.push_back(concat("root=", call.root));
   }
   return concat(name(kind), '(', join(arguments, ", "), ')');

@@ -27,8 +27,11 @@ enum class Kind : std::uint8_t {
   send,
   recv,
   callback,  // users' code that has a place in a sequence
+  scan,
+  exclusive_scan,
+  probe,
 };
-constexpr Kind last_of(Kind /*tag*/) { return Kind::callback; }
+constexpr Kind last_of(Kind /*tag*/) { return Kind::probe; }
 constexpr Lane last_of(Lane /*tag*/) { return Lane::heads; }
 
 // A group has a sequence of collectives on each of the first two lanes.
@@ -39,12 +42,22 @@ constexpr bool is_sequence(Lane lane) { return index_of(lane) < kSequences; }
 constexpr const char* name(Kind kind) {
   constexpr std::array kNames{"all_reduce", "reduce_scatter", "all_gather", "all_to_all",
                               "barrier",    "reduce",         "broadcast",  "gather",
-                              "scatter",    "send",           "recv",       "a callback"};
+                              "scatter",    "send",           "recv",       "a callback",
+                              "scan",       "exclusive_scan", "probe"};
   return kNames[static_cast<std::size_t>(kind)];
 }
 
 // Returns true if no rank can finish such a call until every rank has started it.
 constexpr bool needs_everyone(Kind kind) { return kind <= Kind::barrier; }
+constexpr bool has_root(Kind kind) { return kind >= Kind::reduce && kind <= Kind::scatter; }
+constexpr bool is_scan(Kind kind) { return kind == Kind::scan || kind == Kind::exclusive_scan; }
+constexpr bool reduces(Kind kind) {
+  return kind == Kind::all_reduce || kind == Kind::reduce || kind == Kind::reduce_scatter ||
+         is_scan(kind);
+}
+constexpr bool is_message(Kind kind) {
+  return kind == Kind::send || kind == Kind::recv || kind == Kind::probe;
+}
 
 // How a CUDA collective runs. Ranks that differ in this take different steps on the host.
 enum class CudaMode : std::uint8_t {
@@ -66,13 +79,20 @@ struct Signature {
   }
   bool operator==(const Signature&) const = default;
 
+  // The `detail` of a gather or a scatter in which only the root knows every count.
+  static constexpr std::uint64_t kCountsAtRoot = 2;
+  // Returns true if the counts are left out, and each receiver compares those of its own parts.
+  [[nodiscard]] bool omits_counts() const {
+    return kind == Kind::all_to_all || (has_root(kind) && detail == kCountsAtRoot);
+  }
+
   Kind kind = Kind::barrier;
   DType dtype = DType::byte;
   Op op = Op::sum;
   bool on_device = false;
   std::int32_t root = 0;     // for send and recv, the other rank
-  std::uint64_t count = 0;   // of one part, or of all if they differ; zero for all_to_all
-  std::uint64_t detail = 0;  // a hash of parts' counts that differ; for send and recv, the tag
+  std::uint64_t count = 0;   // of one part, or of all if they differ; zero if they are omitted
+  std::uint64_t detail = 0;  // an odd hash of parts' counts that differ; for a message, the tag
   CudaMode mode = CudaMode::host_wait;
   CudaPath path = CudaPath::none;
   std::uint16_t capture = 0;  // counts the group's captured collectives, and tells graphs apart

@@ -136,6 +136,20 @@ constexpr Launcher kSlurm{"SLURM_PROCID", "SLURM_NTASKS", slurm_job};
 constexpr Launcher kSlurmStep{kSlurm.rank, "SLURM_STEP_NUM_TASKS", slurm_job};
 constexpr std::array kInnermostFirst{&kTorchrun, &kOpenMpi, &kHydra, &kSlurm};
 
+// These show that the process is one of several, though they do not say enough to join. The last
+// five come from launchers that Sennit does not read.
+constexpr std::array kOtherSigns{"MASTER_ADDR",        "MASTER_PORT",         "LOCAL_RANK",
+                                 "PMIX_RANK",          "MV2_COMM_WORLD_RANK", "PALS_RANKID",
+                                 "JSM_NAMESPACE_RANK", "FLUX_TASK_RANK"};
+
+bool shows_a_launcher(const Variables& variables) {
+  return std::ranges::any_of(kInnermostFirst, [&](const Launcher* launcher) {
+    return variables.has(launcher->rank) || variables.has(launcher->size);
+  });
+}
+
+Launch alone() { return {.address = LocalAddress{}, .job = concat("alone ", random_word())}; }
+
 const Launcher& find_launcher(const Variables& variables) {
   // srun can set PMI_RANK too, and then its own variables say more.
   const bool pmi_is_slurms = variables.has(kSlurm.rank) && !variables.has("MPI_LOCALNRANKS");
@@ -188,8 +202,16 @@ std::uint16_t first_port(std::optional<int> master_port, const std::string& iden
 
 }  // namespace
 
-Launch detect_launch(const Environment& environment) {
+Launch detect_launch(const Environment& environment, bool or_alone) {
   const Variables variables(environment);
+  if (or_alone && !shows_a_launcher(variables)) {
+    for (const char* sign : kOtherSigns) {
+      if (!variables.has(sign)) continue;
+      refuse(sign, " is set but RANK and WORLD_SIZE are not. Set them too, or unset ", sign,
+             " to run alone.");
+    }
+    return alone();
+  }
   const Launcher& launcher = find_launcher(variables);
   Launch launch;
   launch.rank = variables.number(launcher.rank, 0);
@@ -199,11 +221,8 @@ Launch detect_launch(const Environment& environment) {
            ": ranks count from 0");
   }
   check_exports(variables, launcher, launch);
+  if (launch.size == 1) return alone();
   launch.address = LocalAddress{};
-  if (launch.size == 1) {
-    launch.job = concat("alone ", random_word());
-    return launch;
-  }
 
   const Job job = launcher.job(variables, launch.size);
   std::string host = variables.has("MASTER_ADDR") ? variables.text("MASTER_ADDR") : job.first_host;

@@ -17,7 +17,8 @@ struct Launch {
 };
 
 // Launchers nest, as when srun starts torchrun, and the innermost counts. A missing or
-// contradictory variable is refused by name.
-Launch detect_launch(const Environment& environment);
+// contradictory variable is refused by name. With `or_alone`, a process that shows no sign of any
+// launcher is a job of its own.
+Launch detect_launch(const Environment& environment, bool or_alone = false);
 
 }  // namespace sennit::store

@@ -248,7 +248,8 @@ class Trace {
 
   static const char* held_up_advice(Lane lane) {
     return lane == Lane::cpu
-               ? "\nA callback of an earlier call has not returned."
+               ? "\nA callback of an earlier call has not returned, or an operator of the "
+                 "program's own has not."
                : "\nIts GPU has not finished the work before the call, or a callback has not "
                  "returned. In stream order, that work may be a receive, or another group's call.";
   }

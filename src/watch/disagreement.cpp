@@ -200,6 +200,7 @@ std::optional<Failure> find_mismatch(const GroupState& group, const PendingCall&
     const int own = roster.global(roster.rank);
     const int other = roster.global(sender);
     const auto side = [is_mixed = sent.on_device != signature.on_device](Envelope::Contents data) {
+      if (data.dtype == DType::object) return std::string("an object     ");
       if (is_mixed) return concat(data.on_device ? "a CUDA" : "a CPU", " tensor     ");
       return concat(name(data.dtype), '[', data.bytes / size_of(data.dtype), "]     ");
     };
@@ -211,22 +212,27 @@ std::optional<Failure> find_mismatch(const GroupState& group, const PendingCall&
         own == other ? std::vector{own} : std::vector{std::min(own, other), std::max(own, other)});
   };
   if (call.envelope != nullptr && call.envelope->mismatch) {
+    const bool has_object =
+        signature.dtype == DType::object || call.envelope->mismatch->dtype == DType::object;
     return explain(
         call.envelope->rank,
         concat("a message with tag ", call.envelope->tag, " in group ", in_quotes(roster.name)),
         *call.envelope->mismatch, call.envelope->data.bytes(),
-        "A recv must have the dtype and the count of its send, and the same kind of device.");
+        has_object
+            ? "Only recv_object takes what send_object sends, and it takes nothing else."
+            : "A recv must have the dtype and the count of its send, and the same kind of device.");
   }
   if (call.transfers.mismatch && call.transfers.origin.is_conflict()) return race_of(group, call);
   // A label is the signature's hash plus the message's length, so a label that is off by a
   // plausible length comes from the same call.
   constexpr std::uint64_t kLongestMessage = std::uint64_t{1} << 44;
   const std::optional<Mismatch>& mismatch = call.transfers.mismatch;
-  if (!mismatch || signature.kind != Kind::all_to_all) return std::nullopt;
+  if (!mismatch || !signature.omits_counts()) return std::nullopt;
   const std::uint64_t sent = mismatch->label - call.record.hash;
   if (sent > kLongestMessage) return std::nullopt;
   return explain(
-      mismatch->rank, concat("all_to_all, ", call_of(roster.name, call.lane, call.record.number)),
+      mismatch->rank,
+      concat(name(signature.kind), ", ", call_of(roster.name, call.lane, call.record.number)),
       {signature.dtype, sent, signature.on_device}, mismatch->expected_label - call.record.hash,
       "What each rank sends to another must be what that one expects from it.");
 }

@@ -23,8 +23,8 @@ std::vector<int> drained_ranks(const WatchedGroup& group, const PendingCall& cal
 }
 
 std::optional<int> source_that_left(const WatchedGroup& group, const PendingCall& call) {
-  const bool is_idle = call.is_receive() && !call.is_waited_for();
-  if (!is_idle || group.farewells.empty()) return std::nullopt;
+  const bool is_needed = call.is_waited_for() && call.alternatives.empty() && !call.may_give_up;
+  if (!call.is_receive() || is_needed || group.farewells.empty()) return std::nullopt;
   const std::vector<int> spent = drained_ranks(group, call);
   const auto left_in_order = [&](int rank) {
     const auto farewell = group.farewells.find(rank);

@@ -225,6 +225,23 @@ bool Watch::is_refused_by(ProcessId process) const {
   return failure != nullptr && failure->process_gone;
 }
 
+bool Watch::may_have_lost(const GroupState& state, int source) {
+  const WatchedGroup* group = find(state);
+  const Roster& roster = state.roster;
+  bool has_lost = false;
+  for (int distance = 1; group != nullptr && distance < (source < 0 ? roster.size() : 2);
+       ++distance) {
+    const int rank = source < 0 ? roster.ahead(distance) : source;
+    if (group->farewells.contains(rank)) continue;
+    if (!group->has_gone(rank) && !is_refused_by(roster[rank].process.id)) {
+      connections_.dial(roster[rank].process, Purpose::watch);
+      return false;
+    }
+    has_lost = true;
+  }
+  return has_lost;
+}
+
 void Watch::suspect(const GroupState& state, Lane lane, std::uint64_t number) {
   WatchedGroup* group = find(state);
   if (group == nullptr || group->suspicion || state.has_failed(lane, number)) return;

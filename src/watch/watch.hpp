@@ -85,6 +85,10 @@ class Watch final : public Connections::Client, JobQuery::Client {
   void request_link(const WatchedGroup& group, int rank);
   // Returns true if the process's host has refused the last control connection to it.
   [[nodiscard]] bool is_refused_by(ProcessId process) const;
+  // For a program that polls for a message from `source`, which may be any, and so never waits long
+  // enough to be looked into. Returns true if no such rank can send, and one seems to have died.
+  // Dials a control connection, so that a later call can tell.
+  [[nodiscard]] bool may_have_lost(const GroupState& state, int source);
   // Returns the connected processes whose hosts have stopped acknowledging.
   [[nodiscard]] std::vector<ProcessId> cut_off_peers() const;
   // Has `use` called with the reports of a routine job query. It replaces any that is waiting.

@@ -69,6 +69,12 @@ Wait WatchedGroup::wait_of(const PendingCall& call, Instant now) const {
   for (const int rank : state.awaited(call)) {
     wait.targets.push_back({roster[rank].process.id, roster.global(rank)});
   }
+  for (const auto& [group, other] : call.alternatives) {
+    if (other == &call || wait.targets.size() > kMostTargetsReported) continue;
+    for (const int rank : group->awaited(*other)) {
+      wait.targets.push_back({group->roster[rank].process.id, group->roster.global(rank)});
+    }
+  }
   return wait;
 }
 
