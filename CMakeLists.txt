@@ -68,6 +68,7 @@ endif()
 # The wheel's native part. The torch adapter goes in as source, with the headers that it needs.
 if(SKBUILD)
   add_subdirectory(bindings/python)
+  add_subdirectory(bindings/jax)
   install(TARGETS sennit LIBRARY DESTINATION sennit)
   install(DIRECTORY include DESTINATION sennit)
   install(DIRECTORY bindings/torch/ DESTINATION sennit/torch/adapter)

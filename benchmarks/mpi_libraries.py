@@ -21,14 +21,15 @@ class Launcher:
     arguments: str
     settings: dict[str, str]
 
-    def command(self, ranks: int) -> list[str]:
+    def command(self, ranks: int, *program: str) -> list[str]:
         prefix = install(self.package)
         settings = self.settings | {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}
+        settings["MPI4PY_LIBMPI"] = f"{prefix}/lib/libmpi.so"
         if self.package == "intel":
             settings["I_MPI_ROOT"] = str(prefix)
         return [
             *("env", *(f"{name}={value}" for name, value in settings.items())),
-            *(self.program, *self.arguments.split(), "-np", str(ranks), str(build(self.package))),
+            *(self.program, *self.arguments.split(), "-np", str(ranks), *program),
         ]
 
 

@@ -19,10 +19,17 @@ TORCH_OPERATIONS = [
     "all_to_all",
     "ping_pong",
 ]
-OPERATIONS = {"mpi": [*TORCH_OPERATIONS, "reduce", "gather", "shift"], "gloo": TORCH_OPERATIONS}
+OPERATIONS = {
+    "mpi": [*TORCH_OPERATIONS, "reduce", "gather", "shift"],
+    "gloo": TORCH_OPERATIONS,
+    "mpi4py": ["all_reduce", "broadcast_object"],
+    "jax": ["psum"],
+}
 BENCHMARKS = {
     "mpi": "operations and sizes from C++, against the best MPI library and bare code",
     "gloo": "operations and sizes through torch, against Gloo",
+    "mpi4py": "the Python API, against mpi4py on the best MPI library",
+    "jax": "a jitted psum, against JAX's own Gloo",
     "habits": "futures, coalescing, pending receives and a busy machine, against Gloo",
     "latency": "a short all_reduce, beside torch's backend that does nothing",
     "ddp": "training steps of a small transformer, against Gloo",
@@ -76,7 +83,7 @@ def compare(commands: dict[str, list[str]], options: argparse.Namespace) -> None
             print(f"round {number} of {options.rounds}: {rival}", file=sys.stderr)
             outputs[rival] += subprocess.check_output([OFFLINE, *command, *options.only], text=True)
     grid = results.best_rivals(outputs)
-    rival = "Gloo" if options.benchmark == "gloo" else "the best MPI"
+    rival = "the best MPI" if options.benchmark.startswith("mpi") else "Gloo"
     link = "shared memory" if options.link == "shm" else "TCP"
     title = f"Speed-up over {rival}: {options.ranks} ranks, {link}"
     print(f"{title}. A cell is Sennit's microseconds per call (and the speed-up).\n")
@@ -95,8 +102,21 @@ def main() -> None:
     if options.benchmark == "mpi":
         launchers = mpi_libraries.launchers(options.link, options.ranks)
         words = [options.link, "still" if options.still else "fresh"]
-        commands = {name: one.command(options.ranks) + words for name, one in launchers.items()}
+        commands = {
+            name: one.command(options.ranks, str(mpi_libraries.build(one.package)), *words)
+            for name, one in launchers.items()
+        }
         compare(commands, options)
+    elif options.benchmark == "mpi4py":
+        launchers = mpi_libraries.launchers(options.link, options.ranks)
+        words = [sys.executable, str(HERE / "against_mpi4py.py")]
+        compare(
+            {name: one.command(options.ranks, *words) for name, one in launchers.items()}, options
+        )
+    elif options.benchmark == "jax":
+        compare(
+            {"Gloo": [sys.executable, str(HERE / "through_jax.py"), str(options.ranks)]}, options
+        )
     elif options.benchmark == "gloo":
         compare({"Gloo": through_torch}, options)
     elif options.benchmark == "decode":

@@ -1,4 +1,4 @@
-# The library for C++ programs, which find it with find_package(sennit) or pkg-config. What is
+# The library for C and C++ programs, which find it with find_package(sennit) or pkg-config. What is
 # installed refers to itself by relative paths, so it can be moved.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_DOMAIN sennit NB_SUPPRESS_WARNINGS NOMINSIZE
-                    arguments.cpp array.cpp calls.cpp interpreter.cpp module.cpp strided.cpp)
+                    arguments.cpp array.cpp array_calls.cpp calls.cpp interpreter.cpp module.cpp
+                    objects.cpp operators.cpp strided.cpp)
 target_link_libraries(_core PRIVATE sennit)
-set_target_properties(_core PROPERTIES UNITY_BUILD ON INSTALL_RPATH $ORIGIN)
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 INSTALL_RPATH $ORIGIN)
 install(TARGETS _core DESTINATION sennit)

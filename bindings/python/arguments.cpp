@@ -5,6 +5,8 @@
 #include <string_view>
 #include <thread>
 
+#include "operators.hpp"
+
 namespace sennit::python {
 namespace {
 
@@ -13,41 +15,55 @@ bool is_aligned(const Array& array) {
   return reinterpret_cast<std::uintptr_t>(array.memory.data) % alignment == 0;
 }
 
+// The array must be dense.
+bool overlaps(const Array& array, const Buffer& other) {
+  return std::less()(array.memory.data, other.data + other.bytes()) &&
+         std::less()(other.data, array.memory.data + array.memory.bytes());
+}
+
 [[noreturn]] void refuse_array(const char* complaint) {
   throw Error(Cause::invalid_argument, complaint);
 }
 
 }  // namespace
 
-Buffer Arguments::add(nb::handle object, const char* role, Use use) try {
-  return admit(object, use);
+Buffer Arguments::add(nb::handle object, const char* role, Use use, const Buffer& avoided) try {
+  return admit(object, use, avoided);
 } catch (const Error& error) {
   const std::string_view what = error.what();
   const std::string_view complaint = what.substr(what.find(' '));  // after "sennit:"
   throw Error(error.cause(), std::string(call_).append(": the ").append(role).append(complaint));
 }
 
-Buffer Arguments::admit(nb::handle object, Use use) {
+Reduction Arguments::choose_reduction(nb::handle op, double factor, nb::handle model) {
+  const Reduction reduction = reduction_for(op, factor);
+  needs_numbers_ = reduction.op != Op::function;
+  if (!needs_numbers_) function_ = operator_for(op, model);
+  return reduction;
+}
+
+Buffer Arguments::admit(nb::handle object, Use use, const Buffer& avoided) {
   Entry entry{Array(object), use};
   const Array& array = entry.array;
   if (use != Use::read && !array.is_writable) refuse_array("is read-only, but this call writes it");
   if (use != Use::read && array.memory.repeats_items()) {
     refuse_array("has elements that share memory, as after broadcasting, but this call writes it");
   }
-  if (reduces_ && array.dtype == DType::byte) {
+  if (needs_numbers_ && array.dtype == DType::byte) {
     refuse_array("can be moved but not reduced: its type is no known number in native byte order");
   }
-  if (array.device != kHost && !array.memory.is_dense()) {
+  const bool must_move = !array.memory.is_dense() || overlaps(array, avoided);
+  if (array.device != kHost && must_move) {
     const nb::object dense = nb::module_::import_("sennit._arrays").attr("dense_copy")(object);
     entry.array = Array(dense);
-    if (!array.memory.is_dense())
-      refuse_array("is on a GPU and not contiguous. Pass a dense copy.");
+    if (!array.memory.is_dense() || overlaps(array, avoided))
+      refuse_array("is on a GPU and not contiguous, or overlaps the output. Pass a dense copy.");
     device_copies_.push_back({nb::borrow(object), dense, use});
   }
   Buffer buffer(array.memory.data, array.memory.bytes() / size_of(array.dtype), array.dtype,
                 array.device);
   const bool has_gaps = use != Use::read && array.memory.fields;
-  if (array.device == kHost && (has_gaps || !array.memory.is_dense() || !is_aligned(array))) {
+  if (array.device == kHost && (has_gaps || must_move || !is_aligned(array))) {
     entry.host_copy.reset(new std::byte[array.memory.bytes()]);
     buffer.data = entry.host_copy.get();
     has_host_copies_ = true;

@@ -33,10 +33,17 @@ struct Pieces {
 class Arguments {
  public:
   // `call` is the prefix of error messages.
-  explicit Arguments(const char* call, bool reduces = false) : call_(call), reduces_(reduces) {}
+  explicit Arguments(const char* call) : call_(call) {}
 
-  Buffer add(nb::handle object, const char* role, Use use);
+  // An array that overlaps `avoided` is replaced by a copy too.
+  Buffer add(nb::handle object, const char* role, Use use, const Buffer& avoided = {});
   Pieces add_parts(nb::handle object, const char* role, Use use);
+
+  // Returns the reduction that Python's `op` stands for. A function gets arrays like `model`. Call
+  // this before add().
+  Reduction choose_reduction(nb::handle op, double factor, nb::handle model);
+  // Returns the options that follow from the arguments. This does not need the GIL.
+  [[nodiscard]] CallOptions options() const { return {.shape = shape(), .function = &function_}; }
 
   // has_host_copies(), pack() and unpack() do not need the GIL.
   [[nodiscard]] bool has_host_copies() const { return has_host_copies_; }
@@ -54,9 +61,8 @@ class Arguments {
   // Like copy_back(), but waits, so that the outputs are ready for every stream.
   void finish_copying_back(std::chrono::milliseconds limit = std::chrono::milliseconds::max());
 
-  // Return the device and the shape of the first array.
+  // Returns the device of the first array.
   [[nodiscard]] int device() const { return entries_.empty() ? kHost : entries_[0].array.device; }
-  [[nodiscard]] std::span<const std::int64_t> shape() const;
 
  private:
   struct Entry {
@@ -71,10 +77,12 @@ class Arguments {
     Use use;
   };
 
-  Buffer admit(nb::handle object, Use use);
+  [[nodiscard]] std::span<const std::int64_t> shape() const;
+  Buffer admit(nb::handle object, Use use, const Buffer& avoided);
 
   const char* call_;
-  bool reduces_;
+  bool needs_numbers_ = false;
+  detail::Operator function_;
   bool has_host_copies_ = false;
   std::once_flag unpacked_;
   std::vector<Entry> entries_;

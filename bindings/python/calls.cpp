@@ -55,6 +55,21 @@ std::optional<int> Pending::source() {
   return work_.source();
 }
 
+std::optional<std::int64_t> Pending::tag() {
+  return source() ? std::optional(work_.tag()) : std::nullopt;
+}
+
+std::size_t Pending::wait_any(const std::vector<Pending*>& calls, std::optional<double> timeout) {
+  const auto limit = timeout ? timeout_from(*timeout) : std::chrono::milliseconds::max();
+  std::vector<const Work*> works;
+  works.reserve(calls.size());
+  for (const Pending* call : calls) works.push_back(&call->work_);
+  std::size_t index = 0;
+  without_gil([&] { index = detail::wait_any(works, limit); });
+  if (!works[index]->error()) calls[index]->wait(std::nullopt);  // which completes its outputs
+  return index;
+}
+
 void Pending::unpack() {
   if (arguments_->has_host_copies()) without_gil([this] { arguments_->unpack(); });
 }
@@ -74,7 +89,9 @@ Pending Caller::collective(std::shared_ptr<Arguments> arguments, bool async, Cal
   if (!has_device_copies && !arguments->has_host_copies()) {
     return at_once(std::move(arguments), async, call);
   }
-  without_gil([&] { call(*group_, {.only_check = true}); });
+  CallOptions check = arguments->options();
+  check.only_check = true;
+  without_gil([&] { call(*group_, check); });
   // Only an array's own library can copy it on a GPU, and that must happen on this thread.
   if (async && !has_device_copies) return enqueue(std::move(arguments), std::move(call), false);
   bool is_busy = false;
@@ -98,7 +115,7 @@ Pending Caller::enqueue(std::shared_ptr<Arguments> arguments, Call call, bool is
         *group_,
         [group = group_, arguments, call = std::move(call)] {
           arguments->pack();
-          call(*group, {.shape = arguments->shape()});
+          call(*group, arguments->options());
           arguments->unpack();
         },
         kHost, nullptr, is_awaited);
@@ -107,7 +124,8 @@ Pending Caller::enqueue(std::shared_ptr<Arguments> arguments, Call call, bool is
 }
 
 Pending Caller::at_once(std::shared_ptr<Arguments> arguments, bool async, const Call& call) {
-  CallOptions options{.async = async, .shape = arguments->shape()};
+  CallOptions options = arguments->options();
+  options.async = async;
   if (async) options.keep_alive = arguments;
   Work work;
   without_gil([&] {

@@ -26,6 +26,8 @@ class Pending {
   bool done();
   void wait(std::optional<double> timeout);
   std::optional<int> source();
+  std::optional<std::int64_t> tag();
+  static std::size_t wait_any(const std::vector<Pending*>& calls, std::optional<double> timeout);
 
  private:
   void unpack();

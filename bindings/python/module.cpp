@@ -2,19 +2,15 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 #include <pthread.h>
 
-#include <algorithm>
-#include <cctype>
-#include <iterator>
-
-#include "calls.hpp"
+#include "array_calls.hpp"
+#include "objects.hpp"
 
 namespace sennit::python {
 namespace {
-
-using Options = const CallOptions&;
 
 // Wraps a Python object with set(key, value) and get(key, seconds): a sennit._store.GroupStore.
 class PythonStore final : public Store {
@@ -61,127 +57,24 @@ GroupOptions options_for(std::string name, double timeout) {
           .cuda_wait = CudaWait::host};
 }
 
-// Python's name for an operator is the core's in lower case.
-Reduction reduction_for(nb::handle op, double factor) {
-  const std::string wanted = nb::isinstance<nb::str>(op) ? nb::cast<std::string>(op) : "";
-  const auto lower = [](char letter) { return static_cast<char>(std::tolower(letter)); };
-  std::string known;
-  for (int value = 0; value <= static_cast<int>(Op::bxor); ++value) {
-    const auto candidate = static_cast<Op>(value);
-    if (std::ranges::equal(name(candidate), wanted, {}, lower, lower)) {
-      if (factor == 1 || candidate == Op::premul_sum) return {candidate, factor};
-      throw Error(Cause::invalid_argument, "only the op premul_sum takes a factor");
-    }
-    known += value == 0 ? "" : ", ";
-    std::ranges::transform(name(candidate), std::back_inserter(known), lower);
-  }
-  throw Error(Cause::invalid_argument,
-              std::string("the op is ") + nb::repr(op).c_str() + ", but must be one of " + known);
+// Returns the source, tag, count, bytes and dtype of a message, or None.
+nb::object probe(Caller& caller, int source, std::int64_t tag, std::optional<double> timeout) {
+  const auto limit = timeout ? timeout_from(*timeout) : std::chrono::milliseconds::max();
+  std::optional<MessageInfo> found;
+  without_gil([&] { found = caller.group().probe(source, tag, limit); });
+  if (!found) return nb::none();
+  return nb::make_tuple(found->source, found->tag, found->dtype == DType::object ? 1 : found->count,
+                        found->count * size_of(found->dtype), name(found->dtype));
 }
 
-Pending all_reduce(Caller& caller, nb::handle data, nb::handle op, double factor, bool async) {
-  const Reduction reduction = reduction_for(op, factor);
-  const auto arguments = share<Arguments>("all_reduce", true);
-  const Buffer buffer = arguments->add(data, "array", Use::update);
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
-    return group.all_reduce(buffer, reduction, options);
-  });
-}
-
-Pending reduce(Caller& caller, nb::handle data, int root, nb::handle op, double factor,
-               bool async) {
-  const Reduction reduction = reduction_for(op, factor);
-  const auto arguments = share<Arguments>("reduce", true);
-  const bool is_root = root == caller.group().rank();
-  const Buffer buffer = arguments->add(data, "array", is_root ? Use::update : Use::read);
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
-    return group.reduce(buffer, root, reduction, options);
-  });
-}
-
-Pending reduce_scatter(Caller& caller, nb::handle input, nb::handle output, nb::handle op,
-                       double factor, bool async) {
-  const Reduction reduction = reduction_for(op, factor);
-  const auto arguments = share<Arguments>("reduce_scatter", true);
-  const Buffer to = arguments->add(output, "output", Use::write);
-  const Pieces from = arguments->add_parts(input, "input", Use::read);
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
-    return group.reduce_scatter(from.as_input(), to, reduction, options);
-  });
-}
-
-Pending broadcast(Caller& caller, nb::handle data, int root, bool async) {
-  const auto arguments = share<Arguments>("broadcast");
-  const bool is_root = root == caller.group().rank();
-  const Buffer buffer = arguments->add(data, "array", is_root ? Use::read : Use::write);
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
-    return group.broadcast(buffer, root, options);
-  });
-}
-
-Pending all_gather(Caller& caller, nb::handle input, nb::handle output, bool async) {
-  const auto arguments = share<Arguments>("all_gather");
-  const Buffer from = arguments->add(input, "input", Use::read);
-  const Pieces to = arguments->add_parts(output, "output", Use::write);
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
-    return group.all_gather(from, to.as_output(), options);
-  });
-}
-
-Pending gather(Caller& caller, nb::handle input, nb::handle output, int root, bool async) {
-  const auto arguments = share<Arguments>("gather");
-  const bool is_root = root == caller.group().rank();
-  const Buffer from = arguments->add(input, "input", Use::read);
-  const Pieces to = is_root ? arguments->add_parts(output, "output", Use::write) : Pieces();
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
-    return group.gather(from, to.as_output(), root, options);
-  });
-}
-
-Pending scatter(Caller& caller, nb::handle input, nb::handle output, int root, bool async) {
-  const auto arguments = share<Arguments>("scatter");
-  const bool is_root = root == caller.group().rank();
-  const Buffer to = arguments->add(output, "output", Use::write);
-  const Pieces from = is_root ? arguments->add_parts(input, "input", Use::read) : Pieces();
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
-    return group.scatter(from.as_input(), to, root, options);
-  });
-}
-
-Pending all_to_all(Caller& caller, nb::handle input, nb::handle output, bool async) {
-  const auto arguments = share<Arguments>("all_to_all");
-  const Pieces from = arguments->add_parts(input, "input", Use::read);
-  const Pieces to = arguments->add_parts(output, "output", Use::write);
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
-    return group.all_to_all(from.as_input(), to.as_output(), options);
-  });
-}
-
-Pending barrier(Caller& caller, bool async) {
-  return caller.collective(share<Arguments>("barrier"), async,
-                           [](Group& group, Options options) { return group.barrier(options); });
-}
-
-Pending send(Caller& caller, nb::handle data, int destination, std::int64_t tag, bool async) {
-  const auto arguments = share<Arguments>("send");
-  const Buffer buffer = arguments->add(data, "array", Use::read);
-  return caller.at_once(arguments, async, [=](Group& group, Options options) {
-    return group.send(buffer, destination, tag, options);
-  });
-}
-
-Pending recv(Caller& caller, nb::handle data, std::optional<int> source, std::int64_t tag,
-             bool async) {
-  const auto arguments = share<Arguments>("recv");
-  const Buffer buffer = arguments->add(data, "array", Use::write);
-  return caller.at_once(arguments, async, [=](Group& group, Options options) {
-    return group.recv(buffer, source.value_or(kAnySource), tag, options);
-  });
+template <detail::ObjectCall kCall>
+nb::object of_objects(Caller& caller, nb::handle given, int root) {
+  return exchange_objects(caller, kCall, given, root);
 }
 
 // Wraps a call so that the group records refusals of its arrays. The core records its own refusals.
-template <auto kCall, class... Parameters>
-constexpr auto noting_refusals(Pending (* /*call*/)(Caller&, Parameters...)) {
+template <auto kCall, class Result, class... Parameters>
+constexpr auto noting_refusals(Result (* /*call*/)(Caller&, Parameters...)) {
   return [](Caller& caller, Parameters... arguments) {
     try {
       return kCall(caller, arguments...);
@@ -202,13 +95,17 @@ void define_work(nb::module_& module) {
           "Waits for the call to end, and raises what it failed with.\n\n"
           "After `timeout` seconds this raises with the cause still_pending, and the call goes on.")
       .def_prop_ro("source", &Pending::source, "The rank that a finished recv received from.")
+      .def_prop_ro("tag", &Pending::tag, "The tag of the message that a finished recv received.")
       .attr("__module__") = "sennit";
+  module.def("done_work", [] { return Pending(Work()); });
+  module.def("wait_any", &Pending::wait_any, nb::arg(), nb::arg().none());
 }
 
 void define_group(nb::module_& module) {
   // Lets None reach the function, whose error says more than nanobind's TypeError would.
   const auto any = nb::arg().none();
   const nb::arg given;
+  using detail::ObjectCall;
   nb::class_<Caller>(module, "Group")
       .def_static("from_store",
                   [](nb::handle object, int rank, int size, std::string name, double timeout) {
@@ -224,8 +121,9 @@ void define_group(nb::module_& module) {
             return Caller([&] { return Group::from_address(text, rank, size, options); });
           })
       .def_static("from_environment",
-                  [](std::string name, double timeout) {
-                    const GroupOptions options = options_for(std::move(name), timeout);
+                  [](std::string name, double timeout, bool or_alone) {
+                    GroupOptions options = options_for(std::move(name), timeout);
+                    options.or_alone = or_alone;
                     return Caller([&] { return Group::from_environment(options); });
                   })
       .def_static("own_handle",
@@ -248,6 +146,8 @@ void define_group(nb::module_& module) {
       .def_prop_ro("rank", [](Caller& caller) { return caller.group().rank(); })
       .def_prop_ro("size", [](Caller& caller) { return caller.group().size(); })
       .def("all_reduce", kNoted<all_reduce>, any, any, given, given)
+      .def("all_reduce_into", kNoted<all_reduce_into>, any, any, any, given, given)
+      .def("scan", kNoted<scan>, any, any, given, given, given)
       .def("reduce", kNoted<reduce>, any, given, any, given, given)
       .def("reduce_scatter", kNoted<reduce_scatter>, any, any, any, given, given)
       .def("broadcast", kNoted<broadcast>, any, given, given)
@@ -257,7 +157,16 @@ void define_group(nb::module_& module) {
       .def("all_to_all", kNoted<all_to_all>, any, any, given)
       .def("barrier", barrier)
       .def("send", kNoted<send>, any, given, given, given)
-      .def("recv", kNoted<recv>, any, any, given, given)
+      .def("recv", kNoted<recv>, any, given, given, given)
+      .def("send_recv", kNoted<send_recv>, any, given, any, given, given)
+      .def("probe", probe, given, given, any)
+      .def("broadcast_object", kNoted<of_objects<ObjectCall::broadcast>>, any, given)
+      .def("all_gather_object", kNoted<of_objects<ObjectCall::all_gather>>, any, given)
+      .def("gather_object", kNoted<of_objects<ObjectCall::gather>>, any, given)
+      .def("scatter_object", kNoted<of_objects<ObjectCall::scatter>>, any, given)
+      .def("all_to_all_object", kNoted<of_objects<ObjectCall::all_to_all>>, any, given)
+      .def("send_object", kNoted<send_object>, any, given, given, given)
+      .def("recv_object", recv_object)
       .def("close", [](Caller& caller) { without_gil([&] { caller.group().close(); }); })
       .def("abort", [](Caller& caller) { without_gil([&] { caller.group().abort(); }); });
 }
@@ -280,6 +189,8 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate);
   define_work(module);
   define_group(module);
+  module.attr("ANY_SOURCE") = sennit::kAnySource;
+  module.attr("ANY_TAG") = sennit::kAnyTag;
   module.def("prepare_for_exit", prepare_for_exit);
   pthread_atfork(nullptr, nullptr, forget_other_threads);
 }

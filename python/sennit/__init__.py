@@ -14,7 +14,17 @@ from sennit._store import Store
 from sennit.errors import Error
 from sennit.torch import ADAPTER_MODULE
 
-__all__ = ["Error", "Group", "Store", "Work", "__version__"]
+__all__ = [
+    "NOBODY",
+    "Error",
+    "Group",
+    "MessageInfo",
+    "Store",
+    "Work",
+    "__version__",
+    "spawn",
+    "wait_any",
+]
 __version__ = version("sennit")
 
 
@@ -45,13 +55,15 @@ atexit.register(_LastAtExit())
 
 if TYPE_CHECKING:
     from sennit._core import Work
-    from sennit._group import Group
+    from sennit._group import NOBODY, Group, MessageInfo, wait_any
+    from sennit._spawn import spawn
 else:
     # Loaded lazily: every `import torch` imports this package, and should not load the library.
     def __getattr__(name: str) -> object:
-        if name not in ("Group", "Work"):
+        if name not in __all__:
             raise AttributeError(f"module 'sennit' has no attribute {name!r}")
-        return getattr(import_module("sennit._group"), name)
+        module = import_module("sennit._spawn" if name == "spawn" else "sennit._group")
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -56,7 +56,8 @@ def _leaves(dtype: Any, start: int) -> Iterator[tuple[int, int]]:
 def dense_copy(array: Any) -> object:
     """Returns a row-major copy of a GPU array, or the array if its library has no known way."""
     if hasattr(array, "contiguous"):
-        return _detached(array).contiguous()
+        dense = (alias := _detached(array)).contiguous()
+        return alias.clone() if dense is alias else dense
     return array.copy(order="C") if hasattr(array, "copy") else array
 
 

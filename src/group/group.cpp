@@ -17,12 +17,9 @@ namespace {
   throw;
 }
 
-// Each kind of collective gets its own copy of the checks and of the inline path, from which the
-// compiler drops what only other kinds need. Functions that are called off that path must be
-// noinline, or flattening inlines the whole library, and compiling takes a quarter of an hour.
 template <Kind kind, bool kHasOwnInput = false>
-[[gnu::flatten]] Work collective(Group& group, const CallOptions& options, const ConstParts& input,
-                                 const Parts& output, int root = 0, Reduction reduction = {}) try {
+Work check_and_call(Group& group, const CallOptions& options, const ConstParts& input,
+                    const Parts& output, int root = 0, Reduction reduction = {}) try {
   Member& member = Member::of(group);
   Request request(member.state.roster, kind, input, output, root, reduction);
   if constexpr (kHasOwnInput) request.read_from(input.whole);
@@ -44,6 +41,15 @@ template <Kind kind, bool kHasOwnInput = false>
   fail_for_memory(group);
 } catch (const Error& error) {
   pass_on(error, group);
+}
+
+// Each kind of collective gets its own copy of the checks and of the inline path, from which the
+// compiler drops what only other kinds need. Functions that are called off that path must be
+// noinline, or flattening inlines the whole library, and compiling takes a quarter of an hour.
+template <Kind kind, bool kHasOwnInput = false>
+[[gnu::flatten]] Work collective(Group& group, const CallOptions& options, const ConstParts& input,
+                                 const Parts& output, int root = 0, Reduction reduction = {}) {
+  return check_and_call<kind, kHasOwnInput>(group, options, input, output, root, reduction);
 }
 
 template <Kind kind>
@@ -103,11 +109,11 @@ Work Group::all_reduce_into(ConstBuffer input, Buffer output, Reduction reductio
 }
 
 Work Group::scan(Buffer data, Reduction reduction, const CallOptions& options) {
-  return collective<Kind::scan>(*this, options, {}, data, 0, reduction);
+  return check_and_call<Kind::scan>(*this, options, {}, data, 0, reduction);
 }
 
 Work Group::exclusive_scan(Buffer data, Reduction reduction, const CallOptions& options) {
-  return collective<Kind::exclusive_scan>(*this, options, {}, data, 0, reduction);
+  return check_and_call<Kind::exclusive_scan>(*this, options, {}, data, 0, reduction);
 }
 
 Work Group::reduce(Buffer data, int root, Reduction reduction, const CallOptions& options) {

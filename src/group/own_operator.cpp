@@ -9,13 +9,13 @@
 namespace sennit {
 namespace {
 
-using Value = std::vector<std::byte>;
+using Operand = std::vector<std::byte>;
 
 // One call of the operator. It owns its operands, since a helper may go on with them after the
 // collective has failed. The engine's lock guards the rest.
 struct Evaluation {
-  Value low;
-  Value high;
+  Operand low;
+  Operand high;
   Call* waiter;  // null once either side has ended
   std::exception_ptr thrown{};
 };
@@ -33,8 +33,8 @@ class OwnReduction {
   [[nodiscard]] FramePool& frames() const { return call_.frames(); }
 
   // Leaves the reduction in rank 0's `value`.
-  Task reduce_to_first(Value& value) {
-    Value& other = call_.new_buffer();
+  Task reduce_to_first(Operand& value) {
+    Operand& other = call_.new_buffer();
     for (int bit = 1; bit < size_; bit *= 2) {
       if ((rank_ & bit) != 0) co_return call_.stream(rank_ - bit, value);
       if (rank_ + bit >= size_) continue;
@@ -45,9 +45,9 @@ class OwnReduction {
     }
   }
 
-  Task scan(Value& prefix) {
-    Value& total = call_.new_buffer() = prefix;
-    Value& other = call_.new_buffer();
+  Task scan(Operand& prefix) {
+    Operand& total = call_.new_buffer() = prefix;
+    Operand& other = call_.new_buffer();
     for (int bit = 1; bit < size_; bit *= 2) {
       const ScanStep step(rank_, size_, bit);
       other.resize(prefix.size());
@@ -62,8 +62,8 @@ class OwnReduction {
   }
 
   // Every rank gets the others' inputs for its part, and reduces them itself.
-  Task reduce_scatter(const ConstShares& input, Value& value) {
-    std::vector<Value*> terms;
+  Task reduce_scatter(const ConstShares& input, Operand& value) {
+    std::vector<Operand*> terms;
     std::vector<Buffer> places;
     for (int rank = 0; rank < size_; ++rank) {
       terms.push_back(rank == 0 ? &value : &call_.new_buffer());
@@ -80,7 +80,7 @@ class OwnReduction {
   }
 
  private:
-  Task combine(Value& result, Value low, Value high) {
+  Task combine(Operand& result, Operand low, Operand high) {
     result.clear();
     if (low.empty()) co_return;
     running_ = std::make_shared<Evaluation>(Evaluation{std::move(low), std::move(high), &call_});
@@ -115,7 +115,7 @@ Task perform_with_operator(Call& call, const Request& request, const detail::Ope
   const Round round = round_of(request, call.layout.size());
   const Bytes output = round.output[rank];
   OwnReduction reduction(call, function, member);
-  Value& value = call.new_buffer();
+  Operand& value = call.new_buffer();
   if (kind == Kind::reduce_scatter) {
     co_await reduction.reduce_scatter(round.input, value);
   } else {

@@ -43,14 +43,17 @@ class Dice {
   }
 
   Scenario scenario(int ranks) {
-    constexpr std::array kKinds{Kind::all_reduce, Kind::all_reduce, Kind::reduce_scatter,
-                                Kind::all_gather, Kind::all_to_all, Kind::reduce,
-                                Kind::broadcast,  Kind::gather,     Kind::scatter};
+    constexpr std::array kKinds{Kind::all_reduce, Kind::all_reduce,    Kind::reduce_scatter,
+                                Kind::all_gather, Kind::all_to_all,    Kind::reduce,
+                                Kind::broadcast,  Kind::gather,        Kind::scatter,
+                                Kind::scan,       Kind::exclusive_scan};
     Scenario call{.kind = kKinds[below(kKinds.size())], .root = below(ranks), .seed = random_()};
     do {
       call.dtype = static_cast<DType>(below(kDTypeCount));
       call.op = reduces(call.kind) ? static_cast<Op>(below(kOpCount)) : Op::sum;
-    } while (reduces(call.kind) && !can_reduce(call.dtype, call.op));
+    } while (call.dtype == DType::object ||
+             (reduces(call.kind) && !can_reduce(call.dtype, call.op)) ||
+             (call.kind == Kind::exclusive_scan && call.op == Op::avg));
     call.count = count(call, static_cast<std::size_t>(ranks));
     call.uneven = below(3) == 0;
     call.in_place = below(3) == 0;
@@ -116,19 +119,34 @@ TEST(DeepHierarchies, MatchOneProcess) {
 
 TEST(DeepHierarchies, MatchOneProcessWithShortAndLongPartsInOneCall) {
   std::vector<Scenario> calls;
-  for (const Kind kind : {Kind::all_to_all, Kind::all_gather, Kind::reduce_scatter}) {
+  for (const Kind kind :
+       {Kind::all_to_all, Kind::all_gather, Kind::reduce_scatter, Kind::gather, Kind::scatter}) {
     for (const std::size_t count : {3, 512, 514, 1024}) {
-      calls.push_back({.kind = kind, .dtype = DType::bfloat16, .count = count, .uneven = true});
+      calls.push_back({.kind = kind,
+                       .dtype = DType::bfloat16,
+                       .root = has_root(kind) ? 7 : 0,
+                       .count = count,
+                       .uneven = true});
       calls.push_back({.kind = kind, .dtype = DType::bfloat16, .count = count, .in_place = true});
     }
   }
   expect_all_hold({placed(19, 3)}, calls);
 }
 
+TEST(Scans, MatchOneProcessInGroupsOfEverySize) {
+  std::vector<Scenario> calls;
+  for (const Kind kind : {Kind::scan, Kind::exclusive_scan}) {
+    calls.push_back({.kind = kind, .dtype = DType::float32, .count = 100});
+    calls.push_back({.kind = kind, .dtype = DType::bfloat16, .op = Op::premul_sum, .count = 100});
+  }
+  calls.push_back({.kind = Kind::scan, .dtype = DType::float16, .op = Op::avg, .count = 100});
+  for (const int ranks : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13}) expect_all_hold({placed(ranks)}, calls);
+}
+
 TEST(LongCalls, GoThroughManyPiecesAndBeyondTheirCredit) {
   std::vector<Scenario> calls;
   for (const Kind kind : {Kind::all_reduce, Kind::reduce_scatter, Kind::all_gather,
-                          Kind::all_to_all, Kind::reduce, Kind::broadcast}) {
+                          Kind::all_to_all, Kind::reduce, Kind::broadcast, Kind::scan}) {
     calls.push_back({.kind = kind,
                      .dtype = DType::int64,
                      .root = 1,

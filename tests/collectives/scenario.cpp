@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "group/request.hpp"
+#include "reduce/identity.hpp"
 #include "support/reference.hpp"
 
 // Null without ThreadSanitizer.
@@ -86,9 +87,15 @@ class Model {
     std::vector<Data> parts;
     for (int from = 0; from < size_; ++from) {
       if (is_from_root() && from != call_.root) continue;
+      if (is_scan(call_.kind) && from > rank_ - (call_.kind == Kind::scan ? 0 : 1)) break;
       parts.push_back(sent(from, rank_));
     }
     if (!reduces(call_.kind)) return parts;
+    if (parts.empty()) {  // tests/reduce checks the identities themselves
+      Data identity = sent(rank_, rank_);
+      fill_with_identity(identity, call_.dtype, call_.op);
+      return {identity};
+    }
     std::vector<double> factors;
     factors.reserve(size_);
     for (int rank = 0; rank < size_; ++rank) factors.push_back(factor_of(rank));
@@ -103,7 +110,7 @@ class Model {
   [[nodiscard]] Data sent(int from, int to) const {
     if (!has_input_parts(call_.kind)) to = 0;
     const int part = call_.kind == Kind::reduce_scatter ? to : from + 2 * to;
-    const bool is_uneven = call_.uneven && needs_everyone(call_.kind) && !is_in_place(call_.kind);
+    const bool is_uneven = call_.uneven && !is_in_place(call_.kind);
     const std::size_t count = is_uneven ? call_.count * std::size_t(part % 3) / 2 : call_.count;
     return random_elements(call_.dtype, count, mix(call_.seed, std::uint64_t(from) * size_ + to));
   }
@@ -119,6 +126,10 @@ Work make_call(const Scenario& call, Group& group, const ConstParts& input, cons
   switch (call.kind) {
     case Kind::all_reduce:
       return group.all_reduce(output.whole, reduction, options);
+    case Kind::scan:
+      return group.scan(output.whole, reduction, options);
+    case Kind::exclusive_scan:
+      return group.exclusive_scan(output.whole, reduction, options);
     case Kind::reduce:
       return group.reduce(output.whole, call.root, reduction, options);
     case Kind::broadcast:
@@ -157,6 +168,13 @@ bool Scenario::holds_on(Group& group) const {
   if (in_place && kind == Kind::all_gather) {
     std::ranges::copy(inputs.front(), output.list[own].data);
     from = output.list[own];
+  }
+  if (!in_place && kind == Kind::all_reduce && (seed + own) % 2 == 0) {
+    std::ranges::fill(bytes_of(output.whole), kUnwritten);
+    group
+        .all_reduce_into(input.whole, output.whole, {op, factor_of(group.rank())}, {.async = async})
+        .wait();
+    return output.holds(dtype, expected) && input.holds(DType::uint8, inputs);
   }
   if (in_place && kind == Kind::reduce_scatter) {
     make_call(*this, group, from, input.list[own]).wait();

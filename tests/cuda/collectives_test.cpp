@@ -37,7 +37,7 @@ void every_form(const Ranks& ranks, const std::vector<std::size_t>& counts) {
 
 void every_type(const Ranks& ranks) {
   ranks.run([&](Group& group, Device& device) {
-    for (int number = 0; number <= static_cast<int>(last_of(DType{})); ++number) {
+    for (int number = 0; number < static_cast<int>(DType::object); ++number) {
       const auto dtype = static_cast<DType>(number);
       compare(group, device, 6 + (number % 10), dtype, Op::sum, 37);
       for (int op = 0; op <= static_cast<int>(last_of(Op{})); ++op) {
@@ -127,6 +127,19 @@ void alone() {
   every_type(in_order({{0}}));
 }
 
+void scans() {
+  for (const Ranks& ranks : {Ranks{{0}}, Ranks{{0, 0, 0}}, Ranks{{0, 0, 0}, "staged"}}) {
+    for (const Ranks& chosen : {ranks, in_order(ranks)}) {
+      chosen.run([](Group& group, Device& device) {
+        for (const int form : {kScan, kExclusiveScan}) {
+          compare(group, device, form, DType::bfloat16, Op::premul_sum, 60'001);
+          compare(group, device, form, DType::float32, form == kScan ? Op::avg : Op::min, 37);
+        }
+      });
+    }
+  }
+}
+
 // The two ranks pass for two hosts, which is the only way to run NCCL there.
 void nccl_on_one_gpu() {
   need_nccl();
@@ -143,6 +156,7 @@ void nccl_on_one_gpu() {
 const Cases kCollectives(add_collectives);
 const Cases kOtherSizes{
     {.name = "alone/everything", .body = alone},
+    {.name = "device/scans", .body = scans},
     {.name = "device/four_ranks",
      .where = Runs::on_real_driver,
      .body = [] { every_form({{0, 0, 0, 0}}, {100'003}); }},

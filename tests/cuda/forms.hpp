@@ -52,7 +52,10 @@ struct Sides {
   Buffer second;
 };
 
-inline constexpr int kForms = 18;
+inline constexpr int kForms = 22;
+// These two are not among those, since NCCL serves neither.
+inline constexpr int kScan = kForms;
+inline constexpr int kExclusiveScan = kForms + 1;
 
 // Makes a call of one of the forms.
 inline Work make_call(int form, Group& group, const Sides& at, Reduction how,
@@ -61,8 +64,12 @@ inline Work make_call(int form, Group& group, const Sides& at, Reduction how,
   const Buffer out = at.second;
   const int last = at.ranks - 1;
   const Buffer own_uneven = out.slice(1, at.uneven(at.rank));
+  CallOptions as_torchs = options;
+  as_torchs.has_equal_parts = true;
   switch (form) {
       // clang-format off
+    case kScan:          return group.scan(at.one(in), how, options);
+    case kExclusiveScan: return group.exclusive_scan(at.one(in), how, options);
     case 0:  return group.all_reduce(at.one(in), how, options);
     case 1:  return group.reduce(at.one(in), last, how, options);
     case 2:  return group.reduce_scatter(at.all(in), at.one(out), how, options);
@@ -74,8 +81,8 @@ inline Work make_call(int form, Group& group, const Sides& at, Reduction how,
     case 8:  return group.all_gather(at.one(out, at.rank), at.all(out), options);
     case 9:  return group.all_gather(out.slice(2, at.count), at.all(out), options);
     case 10: return group.all_gather(own_uneven, at.uneven_parts<Buffer>(in), options);
-    case 11: return group.gather(at.one(in), at.all(out), last, options);
-    case 12: return group.scatter(at.even_parts<ConstBuffer>(in), at.one(out), last / 2, options);
+    case 11: return group.gather(at.one(in), at.all(out), last, as_torchs);
+    case 12: return group.scatter(at.even_parts<ConstBuffer>(in), at.one(out), last / 2, as_torchs);
     case 13: return group.all_to_all(at.all(in), at.all(out), options);
     case 14: return group.all_to_all(at.all(in), at.all(in), options);
     case 15: return group.all_to_all(at.uneven_parts<ConstBuffer>(in, 2, at.rank),
@@ -84,6 +91,10 @@ inline Work make_call(int form, Group& group, const Sides& at, Reduction how,
     case 16: return at.rank == 0
                  ? group.all_gather(at.one(in), at.even_parts<Buffer>(out), options)
                  : group.all_gather(at.one(in), at.all(out), options);
+    case 17: return group.all_reduce_into(at.one(in), at.one(out), how, options);
+    case 18: return group.all_reduce_into(at.one(in), in.slice(2, at.count), how, options);
+    case 19: return group.gather(own_uneven, at.uneven_parts<Buffer>(in), last / 2, options);
+    case 20: return group.scatter(at.uneven_parts<ConstBuffer>(in), own_uneven, last, options);
     default: return at.rank == last
                  ? group.reduce_scatter(at.even_parts<ConstBuffer>(in), at.one(out), how, options)
                  : group.reduce_scatter(at.all(in), at.one(out), how, options);

@@ -137,8 +137,10 @@ void messages_need_only_their_two_ranks(Group& group, Device& device) {
     group.send(large, 1, 2, device.now());
     return;
   }
+  const MessageInfo next = group.probe(0, 2).value_or(MessageInfo{});
+  expect(next.count == large.count && next.dtype == large.dtype && next.on_device);
   expect(group.recv(large, kAnySource, 2, device.now()).source() == 0);
-  group.recv(small, 0, 1, device.now());
+  expect(group.recv(small, 0, kAnyTag, device.now()).tag() == 1);
   group.recv(std::span(&on_host, 1), 0, 1);
   expect(device.holds(small, counting(small.count, 0)) && on_host == 0);
   expect(device.holds(large, counting(large.count, 0)) && calls_started(group) == 0);

@@ -1,6 +1,8 @@
 // A wrong argument is refused by name, before anything is sent.
 #include <gmock/gmock.h>
 
+#include <numeric>
+
 #include "support/job.hpp"
 
 namespace sennit::test {
@@ -26,7 +28,15 @@ TEST(Arguments, WrongOnesAreRefusedAndLeaveTheGroupUsable) {
         {"has 3 elements, but its other buffer has 2", [&] { group.all_gather(two, six); }},
         {"5 elements do not divide", [&] { group.reduce_scatter(six.slice(0, 5), two); }},
         {"has 3 parts", [&] { group.all_gather(two, three_parts); }},
-        {"every part of the output must have 2", [&] { group.gather(two, uneven, 0); }},
+        {"has 2 elements, but its other buffer has 6", [&] { group.gather(six, uneven, 0); }},
+        {"the input is float32[2], but the output is float32[6]",
+         [&] { group.all_reduce_into(two, six); }},
+        {"AVG has no identity", [&] { group.exclusive_scan(six, Op::avg); }},
+        {"only for bindings", [&] { group.all_reduce(six, Op::function); }},
+        {"unknown dtype", [&] { group.broadcast({six.data, 1, DType::object}, 0); }},
+        {"the tag", [&] { group.send(six, 1, kAnyTag); }},
+        {"probe: the source is 2", [&] { group.probe(2); }},
+        {"no work to wait for", [&] { wait_any({}); }},
         {"sends itself 3 elements, but expects 1", [&] { group.all_to_all(six, two); }},
         {"the destination is -1", [&] { group.send(six, kAnySource); }},
         {"the source is 2", [&] { group.recv(six, 2); }},
@@ -43,6 +53,17 @@ TEST(Arguments, WrongOnesAreRefusedAndLeaveTheGroupUsable) {
     ints.fill(1);
     group.all_reduce(std::span(ints));
     EXPECT_THAT(ints, testing::Each(2));
+  });
+}
+
+TEST(Arguments, AnAllReducesInputMayOverlapItsOutput) {
+  Job{placed(2)}.run([](Group& group) {
+    for (const std::size_t count : {4, 300'000}) {
+      std::vector<std::size_t> values(count + 1);
+      std::iota(values.begin(), values.end(), 0);
+      group.all_reduce_into(std::span(values).first(count), std::span(values).last(count));
+      for (std::size_t i = 0; i < count; ++i) ASSERT_EQ(values[i + 1], 2 * i);
+    }
   });
 }
 

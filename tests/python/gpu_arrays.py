@@ -88,6 +88,8 @@ def main():
         group.recv(dense, 1 - rank)
         sending.wait()
         assert_array_equal(dense.whole(), values + 1 - rank)
+        group.send_recv(dense, 1 - rank, dense, 1 - rank)
+        assert_array_equal(dense.whole(), values + rank)
         print("right")
 
 

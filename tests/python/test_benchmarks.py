@@ -27,6 +27,7 @@ def test_a_cell_is_the_median_round_against_its_best_rival():
     ("words", "expected"),
     [
         ("gloo --rounds 1 --only broadcast --plot speed.png", "of 6 cells lose"),
+        ("jax --rounds 1", "of 4 cells lose"),
         ("habits", "with a receive pending"),
         ("latency", "99th percentile"),
         ("ddp", "steps/s"),

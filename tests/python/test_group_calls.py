@@ -288,3 +288,23 @@ def test_split():
         return members.tolist()
 
     assert run(5, body) == [[4, 2, 0], [3, 1]] * 2 + [[4, 2, 0]]
+
+
+def test_scans_outputs_and_unequal_parts():
+    def body(group):
+        rank = group.rank
+        group.scan(sums := numbered(rank, 4, 3).T)
+        group.scan(lower := numbered(rank, 4, 3), "max", exclusive=True, async_op=True).wait()
+        assert np.array_equal(sums.T, total(rank + 1, 4, 3))
+        assert np.array_equal(lower, numbered(rank - 1, 4, 3) if rank else np.full((4, 3), -np.inf))
+        (given := numbered(rank, 4, 3)).flags.writeable = False
+        group.all_reduce(given, output=lower)
+        assert np.array_equal(lower, total(3, 4, 3))
+        parts = [np.zeros(size * 20_000, np.float32) for size in range(3)]
+        group.gather(numbered(rank, rank * 20_000), parts, 1)
+        group.scatter(parts, back := np.zeros(rank * 20_000, np.float32), 1)
+        assert np.array_equal(back, numbered(rank, rank * 20_000))
+        rest = group.split(None if rank == 1 else -1)
+        return rest and (rest.rank, rest.size)
+
+    assert run(3, body) == [(0, 2), None, (1, 2)]

@@ -33,9 +33,9 @@ def run(*command, cwd=None, **variables):
 def check_exports(library):
     """It exports nothing but what the public headers declare."""
     headers = "".join(file.read_text() for file in (ROOT / "include/sennit").iterdir())
-    headers = re.sub(r"//.*", "", headers)
+    headers = re.sub(r"//.*|(?s:/\*.*?\*/)", "", headers)
     classes = re.findall(r"class SENNIT_API (\w+)", headers)
-    declared = set(re.findall(r"SENNIT_API [^;{(]*?(\w+)\(", headers))
+    declared = set(re.findall(r"SENNIT_(?:C_)?API\s[^;{(]*?(\w+)\(", headers))
     for name in classes:
         body = re.search(rf"(?s)class SENNIT_API {name}\b.*?^}};", headers, re.M)[0]
         members = [*re.findall(r"(operator=|~?\w+)\(", body), f"~{name}"]
@@ -49,6 +49,7 @@ def check_exports(library):
             exported.add(re.sub(r"^sennit::(detail::)?|\[abi:\w+\]|\(.*", "", symbol))
     assert not exported - declared
     assert {"Group::all_reduce", "Work::wait", "close_all_groups"} <= exported
+    assert {name for name in declared if name.startswith("sennit_")} <= exported
 
 
 def test_the_library_exports_only_its_api():
@@ -164,3 +165,19 @@ def test_pkg_config_builds_the_manuals_program(prefix, tmp_path):
     run("c++", "-std=c++20", "sum.cpp", *flags.split(), "-o", "sum", cwd=tmp_path)
     output = run(*launch("Slurm's variables", 3), tmp_path / "sum", LD_LIBRARY_PATH=prefix / "lib")
     assert output == "6\n" * 3
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_c_programs_find_the_library(prefix, tmp_path):
+    project = shutil.copytree(ROOT / "examples/c", tmp_path / "project")
+    run("cmake", "-S", project, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path)
+    assert "50.00 degrees" in run(*launch("Open MPI", 3), tmp_path / "heat")
+
+    paths = {"PKG_CONFIG_PATH": prefix / "lib/pkgconfig", "LD_LIBRARY_PATH": prefix / "lib"}
+    flags = run("pkg-config", "--cflags", "--libs", "sennit", **paths)
+    (program,) = re.findall(r"(?ms)^```c\n(.*?)^```", (ROOT / "docs/c.md").read_text())
+    (tmp_path / "sum.c").write_text(program)
+    run("cc", "-std=c99", "sum.c", *flags.split(), "-o", "sum", cwd=tmp_path)
+    assert run(*launch("Slurm's variables", 3), tmp_path / "sum", **paths) == "6\n" * 3

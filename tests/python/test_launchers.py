@@ -2,9 +2,11 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
+import sennit
 from launchers import LAUNCHERS, launch
 from ranks import ROOT, run_programs
 
@@ -22,6 +24,15 @@ def test_the_numpy_example(launcher):
 def test_the_doctor(launcher):
     (output,) = run_programs([*launch(launcher, 2), sys.executable, "-m", "sennit", "doctor"])
     assert output.count("all 2 directions carried checked data") == 1
+
+
+def test_the_c_example_builds_against_the_package(tmp_path):
+    package = Path(sennit.__file__).parent
+    flags = [f"-I{package}/include", f"-L{package}", f"-Wl,-rpath,{package}", "-lsennit"]
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    run_programs(["cc", *strict, ROOT / "examples/c/heat.c", *flags, "-o", tmp_path / "heat"])
+    (output,) = run_programs([*launch("Slurm's variables", 3), tmp_path / "heat"])
+    assert output == "3 ranks find a mean of 50.00 degrees\n"
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])

@@ -37,14 +37,14 @@ def test_a_layer_includes_only_those_below_it():
         assert not strays(f"src/{layer}", "include", *(f"src/{low}" for low in LAYERS[:height]))
 
 
-def test_only_the_top_layer_knows_of_groups():
-    for layer in LAYERS[:-1]:
+def test_the_layers_below_group_know_nothing_of_groups():
+    for layer in LAYERS[: LAYERS.index("group")]:
         names = {name for _, name, _ in includes(f"src/{layer}")}
         assert not names & {"sennit/group.hpp", "sennit/work.hpp", "sennit/sennit.hpp"}, layer
 
 
 def test_what_is_outside_the_core_includes_only_the_public_headers():
-    for folder in ("include", "bindings/common", "examples"):
+    for folder in ("include", "bindings/common", "bindings/jax", "examples"):
         assert not strays(folder, "include")
     for folder in ("bindings/python", "bindings/torch"):
         assert not strays(folder, "include", "bindings/common")

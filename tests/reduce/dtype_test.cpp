@@ -4,7 +4,9 @@
 
 #include <string>
 
+#include "reduce/identity.hpp"
 #include "reduce/kernels.hpp"
+#include "support/reference.hpp"
 
 namespace sennit {
 namespace {
@@ -44,6 +46,33 @@ TEST(DType, ValuesOutsideTheEnumsAreNamedAndRefused) {
   EXPECT_EQ(name(static_cast<Op>(kOpCount)), "unknown");
   EXPECT_FALSE(can_reduce(static_cast<DType>(kDTypeCount), Op::sum));
   EXPECT_FALSE(can_reduce(DType::int32, static_cast<Op>(kOpCount)));
+}
+
+TEST(AnIdentity, LeavesEveryValueAsItIs) {
+  for (std::size_t number = 0; number < kDTypeCount; ++number) {
+    const auto dtype = static_cast<DType>(number);
+    for (const Op op : {Op::sum, Op::product, Op::min, Op::max, Op::band, Op::bor, Op::bxor}) {
+      if (!can_reduce(dtype, op)) continue;
+      const std::vector<std::byte> values = random_elements(dtype, 200, number);
+      std::vector<std::byte> identity(values.size());
+      fill_with_identity(identity, dtype, op);
+      EXPECT_TRUE(
+          same_bits(dtype, reference_reduce(dtype, op, std::array{identity, values}), values))
+          << name(dtype) << ' ' << name(op);
+    }
+  }
+}
+
+TEST(AnIdentity, OfMinOrMaxIsTheTypesLimit) {
+  const auto identity = []<class T>(Op op, T value) {
+    fill_with_identity(std::as_writable_bytes(std::span(&value, 1)), dtype_of<T>(), op);
+    return value;
+  };
+  EXPECT_EQ(identity(Op::min, 0.0), std::numeric_limits<double>::infinity());
+  EXPECT_EQ(identity(Op::max, 0.0F), -std::numeric_limits<float>::infinity());
+  EXPECT_EQ(identity(Op::min, std::int16_t{}), INT16_MAX);
+  EXPECT_EQ(identity(Op::max, std::int64_t{}), INT64_MIN);
+  EXPECT_EQ(identity(Op::min, std::uint32_t{}), UINT32_MAX);
 }
 
 }  // namespace

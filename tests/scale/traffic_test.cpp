@@ -88,8 +88,8 @@ void expect_logarithmic_calls(int size) {
   expect(Kind::all_to_all, 1, 2 * levels);
   expect(Kind::reduce, 8, levels);
   expect(Kind::broadcast, 8, 3 * levels);
-  expect(Kind::gather, 8, static_cast<std::size_t>(size));
-  expect(Kind::scatter, 8, static_cast<std::size_t>(size) + levels);
+  expect(Kind::gather, 8, 4 * levels);
+  expect(Kind::scatter, 8, 6 * levels);
 }
 
 TEST(Traffic, ShortCallsGrowWithTheLogarithm) { expect_logarithmic_calls(1024); }

@@ -57,6 +57,15 @@ TEST(Launcher, OneHostNeedsNoPort) {
   expect_launch({{"RANK", " 0 "}, {"WORLD_SIZE", "'1'"}}, 0, 1, LocalAddress{});
 }
 
+TEST(Launcher, AProcessMayRunAloneOnlyWithNoSignOfOne) {
+  EXPECT_EQ(detect_launch({{"HOME", "/"}}, true).size, 1);
+  EXPECT_EQ(detect_launch(torchrun(), true).size, 4);
+  for (const char* sign : {"RANK", "WORLD_SIZE", "PMI_SIZE", "MASTER_PORT", "PMIX_RANK"}) {
+    const Environment half{{sign, "1"}};
+    EXPECT_THAT([&] { detect_launch(half, true); }, throws_saying(Cause::invalid_argument, sign));
+  }
+}
+
 TEST(Launcher, HydrasJobIsKnownByItsSocket) {
   std::array<int, 2> ends{};
   const Descriptor::ForkGuard guard;

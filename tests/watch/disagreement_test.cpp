@@ -37,9 +37,30 @@ TEST_P(Disagreement, AboutCounts) {
        {[](Group& group, bool odd) { group.all_gather(floats(odd ? 2 : 4), floats(odd ? 6 : 12)); },
         {"all_gather(float32[2])", "all_gather(float32[4])"}},
        {[](Group& group, bool odd) { group.gather(floats(odd ? 2 : 4), floats(odd ? 6 : 12), 0); },
+        {"about gather", "rank 2 sends float32[2]", "rank 0 expects float32[4]"}},
+       {[](Group& group, bool odd) {
+          group.gather(floats(odd ? 2 : 4), floats(12), 0, {.has_equal_parts = true});
+        },
         {"gather(float32[2], root=0)"}},
+       {[](Group& group, bool odd) {
+          odd ? group.scan(floats(2)) : group.exclusive_scan(floats(2));
+        },
+        {" scan(float32[2], SUM)", "exclusive_scan(float32[2], SUM)"}},
        {[](Group& group, bool odd) { group.scatter(floats(odd ? 6 : 12), floats(odd ? 2 : 4), 2); },
-        {"scatter(float32[4], root=2)"}}});
+        {"about scatter", "rank 2 sends float32[2]", "expects float32[4]"}}});
+}
+
+TEST(PartsThatAreRelayed, AreComparedByTheirReceivers) {
+  for (const bool gathers : {true, false}) {
+    const auto outcomes = Processes{{placed(5, 2)}}.run_joined([&](Rank& own, Group& world) {
+      const Buffer part = floats(own.rank == 4 ? 1000 : 2);
+      gathers ? world.gather(part, floats(10), 0) : world.scatter(floats(10), part, 0);
+      world.barrier();
+    });
+    for (const Outcome& outcome : outcomes) {
+      expect_error(outcome, Cause::disagreement, {0, 4}, {"float32[1000]", "float32[2]"});
+    }
+  }
 }
 
 TEST_P(Disagreement, AboutArgumentsThatLeaveTheBytesAlike) {

@@ -1,0 +1,15 @@
+# The library that jaxlib loads in an MPI's place. Each name that XLA does not use gets a line.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS unused_names.txt)
+file(STRINGS unused_names.txt lines REGEX "^[^#]")
+string(REPLACE " " ";" names "${lines}")
+list(TRANSFORM names REPLACE "^([A-Z0-9_]+)$" "UNUSED_CONSTANT(MPIABI_\\1)")
+list(TRANSFORM names REPLACE "^([A-Z][a-z].*)$" "UNUSED_FUNCTION(MPIABI_\\1)")
+list(JOIN names "\n" unused)
+file(CONFIGURE OUTPUT unused.cpp CONTENT "#include \"mpi_abi.hpp\"\n${unused}\n")
+
+add_library(sennit_jax MODULE communicators.cpp mpi_abi.cpp ${CMAKE_CURRENT_BINARY_DIR}/unused.cpp)
+target_include_directories(sennit_jax PRIVATE .)
+target_link_libraries(sennit_jax PRIVATE sennit)
+target_link_options(sennit_jax PRIVATE LINKER:--no-undefined)
+set_target_properties(sennit_jax PROPERTIES UNITY_BUILD ON INSTALL_RPATH $ORIGIN)
+install(TARGETS sennit_jax DESTINATION sennit)

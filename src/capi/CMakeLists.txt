@@ -1,0 +1,1 @@
+sennit_add_sources(calls.cpp groups.cpp status.cpp works.cpp)

@@ -1,0 +1,6 @@
+enable_language(C)
+add_executable(test_capi calls_test.c)
+target_link_libraries(test_capi PRIVATE sennit_core)
+set_target_properties(test_capi PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+add_test(NAME capi COMMAND test_capi)
+set_tests_properties(capi PROPERTIES TIMEOUT 120 ENVIRONMENT "SENNIT_INTERFACES=lo;NCCL_IB_DISABLE=1")

@@ -1,0 +1,47 @@
+"""JAX's collectives between CPU processes."""
+
+import socket
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from ranks import ROOT, python, run_programs
+
+pytestmark = pytest.mark.skipif(not find_spec("jax"), reason="needs JAX")
+# JAX's coordinator speaks gRPC, which would go through a proxy if one were named.
+ENV = {"JAX_PLATFORMS": "cpu", "no_grpc_proxy": "127.0.0.1"}
+INSTALL = "import sennit.jax; sennit.jax.install()"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def test_a_job_of_four():
+    program = [sys.executable, ROOT / "tests/python/jax_job.py", f"127.0.0.1:{free_port()}"]
+    outputs = run_programs(*([*program, str(rank)] for rank in range(4)), env=ENV)
+    assert all("right" in output for output in outputs)
+
+
+def test_the_example():
+    env = ENV | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port() - 1)}
+    example = [sys.executable, ROOT / "examples/jax_regression.py"]
+    outputs = run_programs(*(["env", f"RANK={rank}", *example] for rank in range(2)), env=env)
+    assert "2 processes fitted [2.0, -3.0, 0.5]" in outputs[0]
+
+
+def test_a_call_that_comes_too_late_is_refused():
+    assert "must come before JAX is imported" in python("-c", f"import jax; {INSTALL}", status=1)
+
+
+@pytest.mark.parametrize(
+    ("contents", "text"),
+    [(b"MPIABI_Wait\0MPIABI_Teleport\0", "it needs MPIABI_Teleport."), (b"?", "it has no MPI")],
+)
+def test_a_jaxlib_that_has_changed_is_refused(contents, text, tmp_path):
+    (package := tmp_path / "jaxlib").mkdir()
+    (package / "__init__.py").touch()
+    (package / "libjax_common.so").write_bytes(contents)
+    assert text in python("-c", INSTALL, env={"PYTHONPATH": str(tmp_path)}, status=1)
