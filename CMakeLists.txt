@@ -24,7 +24,7 @@ string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # Contracting a multiply and an add would make results depend on the instruction set.
 add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off)
 # GCC takes the files of a unity build for headers, in which such types would be a risk.
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 if(SENNIT_SANITIZE)
   add_compile_options(-fsanitize=${SENNIT_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

@@ -19,7 +19,9 @@ BATCH_SECONDS = 0.1
 
 def be_rank(backend: str, address: str, rank: int, ranks: int, orders: Connection) -> None:
     """Answers each (bytes, repeats) with the seconds for one jitted psum."""
-    os.environ.update(JAX_PLATFORMS="cpu", no_grpc_proxy="127.0.0.1")
+    os.environ.update(JAX_PLATFORMS="cpu")
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]  # JAX's coordinator would be reached through it
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Gloo prints as it connects
     if backend == "sennit":
         import sennit.jax

@@ -10,11 +10,6 @@
 namespace sennit::python {
 namespace {
 
-bool is_aligned(const Array& array) {
-  const std::size_t alignment = std::min(size_of(array.dtype), alignof(double));
-  return reinterpret_cast<std::uintptr_t>(array.memory.data) % alignment == 0;
-}
-
 // The array must be dense.
 bool overlaps(const Array& array, const Buffer& other) {
   return std::less()(array.memory.data, other.data + other.bytes()) &&
@@ -63,7 +58,8 @@ Buffer Arguments::admit(nb::handle object, Use use, const Buffer& avoided) {
   Buffer buffer(array.memory.data, array.memory.bytes() / size_of(array.dtype), array.dtype,
                 array.device);
   const bool has_gaps = use != Use::read && array.memory.fields;
-  if (array.device == kHost && (has_gaps || must_move || !is_aligned(array))) {
+  if (array.device == kHost &&
+      (has_gaps || must_move || !is_aligned(array.memory.data, array.dtype))) {
     entry.host_copy.reset(new std::byte[array.memory.bytes()]);
     buffer.data = entry.host_copy.get();
     has_host_copies_ = true;

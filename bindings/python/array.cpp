@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <string>
@@ -159,6 +160,24 @@ void borrow_capsule(Array& array, nb::handle capsule) {
 }
 
 }  // namespace
+
+bool is_aligned(const void* data, DType dtype) {
+  return reinterpret_cast<std::uintptr_t>(data) % std::min(size_of(dtype), alignof(double)) == 0;
+}
+
+PlainArray::PlainArray(nb::handle object, bool is_written) {
+  const int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (is_written ? PyBUF_WRITABLE : 0);
+  if (PyObject_CheckBuffer(object.ptr()) == 0) return;
+  if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) {
+    view_.obj = nullptr;
+    PyErr_Clear();
+    return;
+  }
+  const DType dtype = dtype_from(view_.format != nullptr ? view_.format : "B",
+                                 static_cast<std::size_t>(view_.itemsize));
+  if (!is_aligned(view_.buf, dtype)) return;
+  buffer = {view_.buf, static_cast<std::size_t>(view_.len) / size_of(dtype), dtype};
+}
 
 Array::Array(nb::handle object) {
   if (borrow_buffer(*this, object)) {

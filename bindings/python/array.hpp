@@ -22,4 +22,27 @@ struct Array {
   bool is_writable = true;
 };
 
+// Borrows a dense, aligned array of numbers in host memory, for one blocking call. That is the
+// commonest argument, and this takes a third of an Array's time. It needs the GIL too.
+class PlainArray {
+ public:
+  PlainArray(nb::handle object, bool is_written);
+  PlainArray(const PlainArray&) = delete;
+  PlainArray& operator=(const PlainArray&) = delete;
+  ~PlainArray() { PyBuffer_Release(&view_); }
+
+  // Returns false for any other object.
+  explicit operator bool() const { return buffer.dtype != DType::byte; }
+  [[nodiscard]] std::span<const std::int64_t> shape() const {
+    return {view_.shape, static_cast<std::size_t>(view_.ndim)};
+  }
+
+  Buffer buffer;
+
+ private:
+  Py_buffer view_{};
+};
+
+bool is_aligned(const void* data, DType dtype);
+
 }  // namespace sennit::python

@@ -1,16 +1,43 @@
 #include "array_calls.hpp"
 
+#include "operators.hpp"
+
 namespace sennit::python {
+
+namespace {
 
 using Options = const CallOptions&;
 
+// Makes a blocking call on a PlainArray. Returns nullopt, having done nothing, for any other.
+template <class Call>
+std::optional<Pending> try_plain(Caller& caller, nb::handle data, Use use, bool async,
+                                 const Call& call) {
+  if (async) return std::nullopt;
+  const PlainArray array(data, use != Use::read);
+  if (!array) return std::nullopt;
+  Work work;
+  without_gil([&] { work = call(caller.group(), array.buffer, {.shape = array.shape()}); });
+  return Pending(std::move(work));
+}
+
+template <class Call>
+Caller::Call on(const Buffer& buffer, const Call& call) {
+  return [=](Group& group, Options options) { return call(group, buffer, options); };
+}
+
+}  // namespace
+
 Pending all_reduce(Caller& caller, nb::handle data, nb::handle op, double factor, bool async) {
-  const auto arguments = share<Arguments>("all_reduce");
-  const Reduction reduction = arguments->choose_reduction(op, factor, data);
-  const Buffer buffer = arguments->add(data, "array", Use::update);
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
+  const Reduction reduction = reduction_for(op, factor);
+  const auto call = [=](Group& group, const Buffer& buffer, Options options) {
     return group.all_reduce(buffer, reduction, options);
-  });
+  };
+  if (reduction.op != Op::function) {
+    if (auto done = try_plain(caller, data, Use::update, async, call)) return std::move(*done);
+  }
+  const auto arguments = share<Arguments>("all_reduce");
+  arguments->choose_reduction(op, factor, data);
+  return caller.collective(arguments, async, on(arguments->add(data, "array", Use::update), call));
 }
 
 Pending all_reduce_into(Caller& caller, nb::handle input, nb::handle output, nb::handle op,
@@ -58,12 +85,13 @@ Pending reduce_scatter(Caller& caller, nb::handle input, nb::handle output, nb::
 }
 
 Pending broadcast(Caller& caller, nb::handle data, int root, bool async) {
-  const auto arguments = share<Arguments>("broadcast");
-  const bool is_root = root == caller.group().rank();
-  const Buffer buffer = arguments->add(data, "array", is_root ? Use::read : Use::write);
-  return caller.collective(arguments, async, [=](Group& group, Options options) {
+  const Use use = root == caller.group().rank() ? Use::read : Use::write;
+  const auto call = [=](Group& group, const Buffer& buffer, Options options) {
     return group.broadcast(buffer, root, options);
-  });
+  };
+  if (auto done = try_plain(caller, data, use, async, call)) return std::move(*done);
+  const auto arguments = share<Arguments>("broadcast");
+  return caller.collective(arguments, async, on(arguments->add(data, "array", use), call));
 }
 
 Pending all_gather(Caller& caller, nb::handle input, nb::handle output, bool async) {
@@ -110,19 +138,21 @@ Pending barrier(Caller& caller, bool async) {
 }
 
 Pending send(Caller& caller, nb::handle data, int destination, std::int64_t tag, bool async) {
-  const auto arguments = share<Arguments>("send");
-  const Buffer buffer = arguments->add(data, "array", Use::read);
-  return caller.at_once(arguments, async, [=](Group& group, Options options) {
+  const auto call = [=](Group& group, const Buffer& buffer, Options options) {
     return group.send(buffer, destination, tag, options);
-  });
+  };
+  if (auto done = try_plain(caller, data, Use::read, async, call)) return std::move(*done);
+  const auto arguments = share<Arguments>("send");
+  return caller.at_once(arguments, async, on(arguments->add(data, "array", Use::read), call));
 }
 
 Pending recv(Caller& caller, nb::handle data, int source, std::int64_t tag, bool async) {
-  const auto arguments = share<Arguments>("recv");
-  const Buffer buffer = arguments->add(data, "array", Use::write);
-  return caller.at_once(arguments, async, [=](Group& group, Options options) {
+  const auto call = [=](Group& group, const Buffer& buffer, Options options) {
     return group.recv(buffer, source, tag, options);
-  });
+  };
+  if (auto done = try_plain(caller, data, Use::write, async, call)) return std::move(*done);
+  const auto arguments = share<Arguments>("recv");
+  return caller.at_once(arguments, async, on(arguments->add(data, "array", Use::write), call));
 }
 
 Pending send_recv(Caller& caller, nb::handle input, int destination, nb::handle output, int source,

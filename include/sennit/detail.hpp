@@ -75,12 +75,6 @@ struct Operator {
 
 // A serialised object. Only its sender knows its length beforehand.
 struct Object {
-  std::span<std::byte> allocate(std::size_t length) {
-    data = std::make_unique_for_overwrite<Memory>(length);
-    size = length;
-    return {data.get(), size};
-  }
-
   using Memory = std::byte[];  // NOLINT(*-c-arrays): a vector would fill it with zeros
   std::unique_ptr<Memory> data;
   std::size_t size = 0;

@@ -86,8 +86,9 @@ class Group:
     An `op` is the name of an operator, or a function `op(low, high)` that returns the reduction of
     two whole arrays, the first of which stands for the lower ranks.
 
-    Every call on arrays returns a Work. With `async_op` it returns at once, and its arrays must be left alone
-    until the Work is done. Only a collective on a GPU array that is not contiguous may still block.
+    Every call on arrays returns a Work. With `async_op` it returns at once, and its arrays must
+    be left alone until the Work is done. Only a collective on a GPU array that is not contiguous
+    may still block.
     """
 
     __slots__ = ("__weakref__", "_core", "_name", "_timeout")
@@ -339,7 +340,7 @@ class Group:
     def send_object(
         self, value: object, destination: int | _Nobody, *, tag: int = 0, async_op: bool = False
     ) -> Work:
-        """Sends `value`, as it is now, to a `recv_object`. Like `send`, a large one waits for that."""
+        """Sends `value`, as it is now, to a `recv_object`. A large one waits for that."""
         if destination is NOBODY:
             return _core.done_work()
         destination, tag = integer("destination", destination), integer("tag", tag, 64)

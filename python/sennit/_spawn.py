@@ -49,7 +49,7 @@ def spawn(
     *arguments: _Parameters.args,
     **options: _Parameters.kwargs,
 ) -> list[_Result]:
-    """Calls `function(group, *arguments, **options)` on `size` new processes, and returns the results.
+    """Calls `function(group, *arguments, **options)` on `size` new processes. Returns the results.
 
     Each process imports the program's main module afresh, so call this under
     `if __name__ == "__main__":`. The function, its arguments and its results are pickled.

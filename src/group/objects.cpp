@@ -1,4 +1,6 @@
 // Collectives and messages of serialised objects, whose receivers learn the lengths as they go.
+#include <sys/mman.h>
+
 #include <array>
 
 #include "base/error.hpp"
@@ -8,6 +10,18 @@
 
 namespace sennit::detail {
 namespace {
+
+// A long object's memory is new, and a fault for each small page would take longer than its
+// transfer.
+Bytes allocate_in(Object& object, std::size_t size) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  object = {std::make_unique_for_overwrite<Object::Memory>(size), size};
+  void* first = object.data.get();
+  if (std::size_t left = size; std::align(kHugePage, kHugePage, first, left) != nullptr) {
+    madvise(first, left / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+  return {object.data.get(), size};
+}
 
 // Two collectives of one kind, under one signature: first of the lengths, and then of the bytes.
 class ObjectCollective final : public HostCollective {
@@ -33,7 +47,7 @@ class ObjectCollective final : public HostCollective {
     std::vector<Buffer> places;
     places.reserve(received.size());
     for (std::size_t i = 0; i < received.size(); ++i) {
-      places.emplace_back(self.outputs_[i].allocate(received[i]));
+      places.emplace_back(allocate_in(self.outputs_[i], received[i]));
     }
     const Kind kind = self.record.signature.kind;
     const Request of_bytes = self.request(side_of(self.inputs_, has_input_parts(kind)),
@@ -101,7 +115,9 @@ Object recv_object(Group& group, int source, std::int64_t tag) try {
   Member& member = Member::of(group);
   check_message(member.state.roster, Kind::recv, {}, source, tag);
   Object object;
-  std::function allocate = [&object](std::size_t bytes) { return object.allocate(bytes).data(); };
+  std::function allocate = [&object](std::size_t bytes) {
+    return allocate_in(object, bytes).data();
+  };
   const Engine::Guard guard(member.engine());
   PointToPoint receive(member, Kind::recv, {nullptr, 0, DType::object}, source, tag, {}, {});
   receive.envelope->allocate = &allocate;

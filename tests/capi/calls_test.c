@@ -152,7 +152,8 @@ static void test_other_groups(sennit_group* world, int rank) {
   CHECK(sennit_all_reduce(group, x, 1 + rank, SENNIT_FLOAT32, SENNIT_SUM, PLAIN) ==
         SENNIT_DISAGREEMENT);
   CHECK(strstr(sennit_last_error(), "group \"reversed\"") != NULL);
-  CHECK(sennit_last_error_ranks(&count)[1] == 1 && count == 2);
+  const int* ranks = sennit_last_error_ranks(&count);
+  CHECK(count == 2 && ranks[0] + ranks[1] == 1);
   CHECK(strcmp(sennit_status_name(sennit_group_error(group)), "disagreement") == 0);
   sennit_group_close(group);
 

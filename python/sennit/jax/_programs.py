@@ -57,7 +57,7 @@ class Checker:
 
 
 def _partitions(module: Any) -> Iterator[tuple[str, bool]]:
-    """Yields the groups of each collective that has several, and whether every process gets there."""
+    """Yields the groups of each collective that has several, and whether all are sure to run it."""
     functions = {
         op.attributes["sym_name"].value: op.operation
         for op in module.body.operations
