@@ -1,5 +1,5 @@
 // The parts of sennit::WaitHooks that the nanobind module and the torch adapter share. Only
-// CPython's own API is used, since one is built on nanobind and the other on pybind11.
+// CPython's stable ABI is used, since one is built on nanobind and the other on pybind11.
 #pragma once
 
 #include <Python.h>
@@ -49,7 +49,8 @@ inline std::string call_site(bool (*is_skipped)(std::string_view module)) {
       const Reference file = adopt(PyObject_GetAttrString(code.get(), "co_filename"));
       return utf8(file.get()) + ':' + std::to_string(PyFrame_GetLineNumber(frame));
     }
-    frame = PyFrame_GetBack(frame);
+    Reference caller = adopt(PyObject_GetAttrString(object, "f_back"));
+    frame = caller.get() != Py_None ? reinterpret_cast<PyFrameObject*>(caller.release()) : nullptr;
   }
   return {};
 }

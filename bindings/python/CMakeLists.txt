@@ -1,9 +1,10 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED
+             COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_DOMAIN sennit NB_SUPPRESS_WARNINGS NOMINSIZE
+nanobind_add_module(_core STABLE_ABI NB_DOMAIN sennit NB_SUPPRESS_WARNINGS NOMINSIZE
                     arguments.cpp array.cpp array_calls.cpp calls.cpp interpreter.cpp module.cpp
                     objects.cpp operators.cpp strided.cpp)
 target_link_libraries(_core PRIVATE sennit)

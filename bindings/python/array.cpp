@@ -95,7 +95,10 @@ bool borrow_buffer(Array& array, nb::handle object) {
     PyErr_Clear();
     return false;
   }
-  const Py_buffer& view = *PyMemoryView_GET_BUFFER(array.owner.ptr());
+  // The memoryview keeps what this describes. Reading its own copy is outside the stable ABI.
+  Py_buffer view;
+  if (PyObject_GetBuffer(array.owner.ptr(), &view, PyBUF_FULL_RO) != 0) throw nb::python_error();
+  PyBuffer_Release(&view);
   if (holds_objects(view.format) || view.suboffsets != nullptr) {
     throw Error(Cause::invalid_argument, "holds Python objects or pointers, not plain data");
   }
@@ -105,6 +108,7 @@ bool borrow_buffer(Array& array, nb::handle object) {
   for (int i = 0; i < view.ndim; ++i) array.memory.add_axis(view.shape[i], view.strides[i]);
   array.dtype = dtype_from(view.format, array.memory.item_size);
   array.is_writable = view.readonly == 0;
+  array.has_fields = std::string_view(view.format).find("T{") != std::string_view::npos;
   return true;
 }
 
@@ -181,8 +185,7 @@ PlainArray::PlainArray(nb::handle object, bool is_written) {
 
 Array::Array(nb::handle object) {
   if (borrow_buffer(*this, object)) {
-    const std::string_view format = PyMemoryView_GET_BUFFER(owner.ptr())->format;
-    if (format.find("T{") != std::string_view::npos) note_fields(*this, owner.attr("obj"));
+    if (has_fields) note_fields(*this, owner.attr("obj"));
     return;
   }
   nb::object exported;

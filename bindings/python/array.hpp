@@ -20,6 +20,7 @@ struct Array {
   DType dtype = DType::byte;  // `byte` also stands for every type that Sennit cannot reduce
   int device = kHost;
   bool is_writable = true;
+  bool has_fields = false;
 };
 
 // Borrows a dense, aligned array of numbers in host memory, for one blocking call. That is the

@@ -76,8 +76,10 @@ void Pending::unpack() {
 
 Caller::Caller(const std::function<Group()>& join) {
   const auto close = [](const Group* group) {
-    if (PyGILState_GetThisThreadState() == nullptr || PyGILState_Check() == 0) return delete group;
-    without_gil([group] { delete group; });
+    if (PyGILState_GetThisThreadState() == nullptr) return delete group;
+    // The stable ABI cannot tell whether this thread has the GIL, but can take it in either case.
+    const GilGuard gil;
+    gil ? without_gil([group] { delete group; }) : delete group;
   };
   without_gil([&] { group_ = {new Group(join()), close}; });
 }

@@ -59,7 +59,8 @@ def test_the_library_exports_only_its_api():
 def test_the_wheel_is_tagged_for_this_python_and_platform():
     python = f"cp{sysconfig.get_config_var('py_version_nodot')}"
     platform = sysconfig.get_platform().replace("-", "_")
-    assert f"Tag: {python}-{python}-{platform}" in distribution("sennit").read_text("WHEEL")
+    tag = "cp312-abi3" if sys.version_info >= (3, 12) else f"{python}-{python}"
+    assert f"Tag: {tag}-{platform}" in distribution("sennit").read_text("WHEEL")
 
 
 def environment_in(folder, packages=None):
