@@ -1,22 +1,22 @@
 #include "communicators.hpp"
 
 #include <algorithm>
-#include <array>
 #include <list>
 #include <mutex>
-#include <span>
-#include <vector>
+#include <utility>
 
 namespace sennit::jax {
 namespace {
 
 // It is never destroyed, since XLA's threads may outlive the destructors of statics.
 struct State {
-  Communicator world;
+  sennit_group* world = nullptr;         // set before XLA starts
   std::atomic<bool> has_failed = false;  // stored under the mutex, after `failure`
   std::mutex mutex;                      // guards the rest
   std::string failure;
-  std::list<Communicator> splits;
+  std::list<Communicator> communicators;
+  Communicator* expected = nullptr;
+  std::vector<sennit_group*> subgroups;
 };
 
 State& state() {
@@ -33,58 +33,71 @@ bool keep_failure(const std::string& message) {
   return true;
 }
 
-struct Choice {
-  int colour;
-  int key;
-};
+// This ends the requests that XLA abandons after an error, and tells every other process.
+void abort_groups() {
+  const std::scoped_lock lock(state().mutex);
+  for (sennit_group* group : state().subgroups) sennit_group_abort(group);
+  sennit_group_abort(world());
+}
 
-// Returns the ranks that chose `colour`, in the order of their keys. XLA's keys are the ranks in
-// the new communicator, so any others show that the processes ask for different ones, and give
-// nothing.
-std::vector<int> members_of(std::span<const Choice> choices, int colour) {
-  std::vector<int> members(std::size_t(std::ranges::count(choices, colour, &Choice::colour)), -1);
-  for (int rank = 0; rank < std::ssize(choices); ++rank) {
-    const Choice& choice = choices[std::size_t(rank)];
-    if (choice.colour != colour) continue;
-    const auto place = static_cast<std::size_t>(choice.key);
-    if (place >= members.size() || members[place] >= 0) return {};
-    members[place] = rank;
+std::string name_of(const Communicator& communicator) {
+  constexpr std::size_t kMostShown = 8;
+  const std::vector<int>& members = communicator.members;
+  std::string name = "jax";
+  for (std::size_t i = 0; i < std::min(members.size(), kMostShown); ++i) {
+    name.append(i == 0 ? "/" : ",").append(std::to_string(members[i]));
   }
-  return members;
+  return members.size() > kMostShown ? name + ",..." : name;
 }
 
 }  // namespace
 
-Communicator& world() { return state().world; }
+int Communicator::in_world(int member) const {
+  const auto index = static_cast<std::size_t>(member);
+  return index < members.size() ? members[index] : sennit_size(world());
+}
 
-Communicator& split(int colour, int key) {
+void set_world(sennit_group* group) { state().world = group; }
+sennit_group* world() { return state().world; }
+
+void rehearse(std::vector<int> members, std::int64_t tag) {
+  const std::scoped_lock lock(state().mutex);
+  Communicator& made = state().communicators.emplace_back();
+  made.rank = static_cast<int>(std::ranges::find(members, sennit_rank(world())) - members.begin());
+  made.members = std::move(members);
+  made.tag = tag;
+  made.is_rehearsed = true;
+  state().expected = &made;
+}
+
+Communicator& split(int key) {
   std::unique_lock lock(state().mutex);
-  Communicator& made = state().splits.emplace_back();
-  const std::string name = "jax/" + std::to_string(state().splits.size());
+  Communicator* expected = std::exchange(state().expected, nullptr);
+  if (expected != nullptr && expected->rank == key) return *expected;
+  Communicator& unknown = state().communicators.emplace_back();
+  unknown.rank = key;
   lock.unlock();
-  made.rank = key;
-  if (!enter(world())) return made;
+  fail(
+      "XLA asks for a group of devices that no compiled program has shown. Compile a program in "
+      "this process, rather than loading it. If you did, update Sennit.");
+  return unknown;
+}
 
-  sennit_group* parent = world().group;
-  const Choice own{colour, key};
-  std::vector<Choice> choices(std::size_t(sennit_size(parent)));
-  sennit_status status =
-      sennit_all_gather(parent, &own, choices.data(), 2, SENNIT_INT32, nullptr, nullptr);
-  const std::vector<int> members = members_of(choices, colour);
-  sennit_group* group = nullptr;
-  if (status == SENNIT_OK && members.empty()) {
-    fail(
-        "the processes ask for different groups of devices. All must run the same programs, in the "
-        "same order.");
-  } else if (status == SENNIT_OK) {
-    sennit_group_options options = SENNIT_GROUP_OPTIONS_INIT;
-    options.name = name.c_str();
-    status = sennit_subgroup(parent, members.data(), members.size(), &options, &group);
+sennit_status join(Communicator& communicator) {
+  const std::vector<int>& members = communicator.members;
+  if (communicator.group != nullptr) return SENNIT_OK;
+  if (std::ssize(members) == sennit_size(world()) && std::ranges::is_sorted(members)) {
+    communicator.group = world();
+    return SENNIT_OK;
   }
-  leave(world(), status);
-  lock.lock();
-  made.group = group;
-  return made;
+  const std::string name = name_of(communicator);
+  sennit_group_options options = SENNIT_GROUP_OPTIONS_INIT;
+  options.name = name.c_str();
+  const sennit_status status =
+      sennit_subgroup(world(), members.data(), members.size(), &options, &communicator.group);
+  const std::scoped_lock lock(state().mutex);
+  state().subgroups.push_back(communicator.group);
+  return status;
 }
 
 // XLA says nothing of which collective a call belongs to, so calls pair up by their order alone.
@@ -108,18 +121,15 @@ int leave(Communicator& communicator, sennit_status status) {
   if (status == SENNIT_INVALID_ARGUMENT) {
     const std::string message = sennit_last_error();
     fail(message.substr(message.find(' ') + 1));
-  } else if (status != SENNIT_OK) {
-    keep_failure(sennit_last_error());
+  } else if (status != SENNIT_OK && keep_failure(sennit_last_error())) {
+    abort_groups();
   }
   if (--communicator.uses == 0) communicator.user.store({}, std::memory_order_release);
   return state().has_failed ? kFailure : kSuccess;
 }
 
 int fail(const std::string& reason) {
-  if (!keep_failure("sennit: " + reason)) return kFailure;
-  const std::scoped_lock lock(state().mutex);
-  sennit_group_abort(world().group);
-  for (const Communicator& one : state().splits) sennit_group_abort(one.group);
+  if (keep_failure("sennit: " + reason)) abort_groups();
   return kFailure;
 }
 

@@ -2,7 +2,7 @@
 #include "mpi_abi.hpp"
 
 #include <memory>
-#include <string_view>
+#include <utility>
 
 namespace sennit::jax {
 namespace {
@@ -21,9 +21,7 @@ struct Request {
 };
 
 // NOLINTBEGIN(performance-no-int-to-ptr): the ABI's handles are integers
-Communicator& communicator_of(Handle handle) {
-  return handle == kWorld ? world() : *reinterpret_cast<Communicator*>(handle);
-}
+Communicator& communicator_of(Handle handle) { return *reinterpret_cast<Communicator*>(handle); }
 std::unique_ptr<Request> take_request(Handle handle) {
   return std::unique_ptr<Request>(reinterpret_cast<Request*>(handle));
 }
@@ -34,37 +32,44 @@ sennit_dtype dtype_of(Handle type) { return static_cast<int>(type - kFirstType);
 sennit_op op_of(Handle op) { return static_cast<int>(op - kFirstOp); }
 std::size_t count_of(int count) { return static_cast<std::size_t>(count); }
 
+// Returns null for the world, of which XLA asks only the rank, the size and splits.
+Communicator* find(Handle handle) { return handle == kWorld ? nullptr : &communicator_of(handle); }
+
+// Returns null, having failed if need be, unless a use of the communicator has begun.
+Communicator* entered(Handle handle) {
+  if (handle == kWorld) fail_for_unknown_use("calls on MPI_COMM_WORLD");
+  return handle != kWorld && enter(communicator_of(handle)) ? find(handle) : nullptr;
+}
+
 template <class Body>
-int blocking(Handle handle, const Body& body) {
-  Communicator& communicator = communicator_of(handle);
-  return enter(communicator) ? leave(communicator, body(communicator.group)) : kFailure;
+int collective(Handle handle, const Body& body) {
+  Communicator* communicator = entered(handle);
+  if (communicator == nullptr) return kFailure;
+  if (std::exchange(communicator->is_rehearsed, false)) return leave(*communicator, SENNIT_OK);
+  const sennit_status joined = join(*communicator);
+  return leave(*communicator, joined == SENNIT_OK ? body(communicator->group) : joined);
 }
 
 // The use of the communicator lasts until MPI_Wait.
 template <class Body>
 int posting(Handle handle, Handle* request, const Body& body) {
-  Communicator& communicator = communicator_of(handle);
-  if (!enter(communicator)) return kFailure;
-  auto made = std::make_unique<Request>(Request{communicator, nullptr});
-  const sennit_status status = body(communicator.group, &made->work);
-  if (status != SENNIT_OK) return leave(communicator, status);
+  Communicator* communicator = entered(handle);
+  if (communicator == nullptr) return kFailure;
+  auto made = std::make_unique<Request>(Request{*communicator, nullptr});
+  const sennit_status status = body(*communicator, &made->work);
+  if (status != SENNIT_OK) return leave(*communicator, status);
   *request = reinterpret_cast<Handle>(made.release());
   return kSuccess;
 }
 
-sennit_status finish(sennit_work* work) {
-  const sennit_status status = sennit_work_wait(work);
-  sennit_work_free(work);
-  return status;
-}
-
 }  // namespace
 
-// sennit.jax calls this before XLA makes any call.
-MPI_EXPORT void sennit_jax_set_world(sennit_group* group) {
-  world().group = group;
-  world().rank = sennit_rank(group);
+// These three are for sennit.jax.
+MPI_EXPORT void sennit_jax_set_world(sennit_group* group) { set_world(group); }
+MPI_EXPORT void sennit_jax_rehearse(const int* members, int count, std::int64_t tag) {
+  rehearse({members, members + count}, tag);
 }
+MPI_EXPORT void sennit_jax_abort() { fail("the program has ended with an exception"); }
 
 MPI_EXPORT const int mpiabi_version_major = 2;
 MPI_EXPORT const int mpiabi_version_minor = 9;
@@ -100,7 +105,7 @@ UNUSED_FUNCTION(MPIXABI_Query_ze_support)
 
 MPI_EXPORT int MPIABI_Init_thread(int* /*argc*/, char*** /*argv*/, int required, int* provided) {
   *provided = required;
-  if (world().group != nullptr) return kSuccess;
+  if (world() != nullptr) return kSuccess;
   return fail(
       "jaxlib's MPI is Sennit, and serves only a process that has called sennit.jax.install()");
 }
@@ -122,26 +127,28 @@ MPI_EXPORT int MPIABI_Error_string(int /*code*/, char* text, int* length) {
   return kSuccess;
 }
 
-MPI_EXPORT int MPIABI_Comm_split(Handle parent, int colour, int key, Handle* made) {
+MPI_EXPORT int MPIABI_Comm_split(Handle parent, int /*colour*/, int key, Handle* made) {
   if (parent != kWorld) fail_for_unknown_use("splits of splits");
-  *made = reinterpret_cast<Handle>(&split(colour, key));
+  *made = reinterpret_cast<Handle>(&split(key));
   return kSuccess;
 }
 
 MPI_EXPORT int MPIABI_Comm_rank(Handle communicator, int* rank) {
-  *rank = communicator_of(communicator).rank;
+  const Communicator* found = find(communicator);
+  *rank = found != nullptr ? found->rank : sennit_rank(world());
   return kSuccess;
 }
 
 MPI_EXPORT int MPIABI_Comm_size(Handle communicator, int* size) {
-  const sennit_group* group = communicator_of(communicator).group;
-  *size = sennit_size(group != nullptr ? group : world().group);
+  const Communicator* found = find(communicator);
+  const bool is_known = found != nullptr && !found->members.empty();
+  *size = is_known ? static_cast<int>(found->members.size()) : sennit_size(world());
   return kSuccess;
 }
 
 MPI_EXPORT int MPIABI_Allreduce(const void* input, void* output, int count, Handle type, Handle op,
                                 Handle communicator) {
-  return blocking(communicator, [&](sennit_group* group) {
+  return collective(communicator, [&](sennit_group* group) {
     return sennit_all_reduce_into(group, input, output, count_of(count), dtype_of(type), op_of(op),
                                   nullptr, nullptr);
   });
@@ -151,7 +158,7 @@ MPI_EXPORT int MPIABI_Allgather(const void* input, int count, Handle type, void*
                                 int output_count, Handle output_type, Handle communicator) {
   if (count != output_count || type != output_type)
     return fail_for_unknown_use("mixed types in MPI_Allgather");
-  return blocking(communicator, [&](sennit_group* group) {
+  return collective(communicator, [&](sennit_group* group) {
     return sennit_all_gather(group, input, output, count_of(count), dtype_of(type), nullptr,
                              nullptr);
   });
@@ -159,52 +166,53 @@ MPI_EXPORT int MPIABI_Allgather(const void* input, int count, Handle type, void*
 
 MPI_EXPORT int MPIABI_Reduce_scatter(const void* input, void* output, const int* counts,
                                      Handle type, Handle op, Handle communicator) {
-  for (int rank = 1; rank < sennit_size(communicator_of(communicator).group); ++rank) {
+  int size = 0;
+  MPIABI_Comm_size(communicator, &size);
+  for (int rank = 1; rank < size; ++rank) {
     if (counts[rank] != counts[0])
       return fail_for_unknown_use("unequal parts in MPI_Reduce_scatter");
   }
-  return blocking(communicator, [&](sennit_group* group) {
+  return collective(communicator, [&](sennit_group* group) {
     return sennit_reduce_scatter(group, input, output, count_of(counts[0]), dtype_of(type),
                                  op_of(op), nullptr, nullptr);
   });
 }
 
-// XLA never asks for a status, here or in MPI_Wait.
-MPI_EXPORT int MPIABI_Sendrecv(const void* input, int count, Handle type, int destination, int tag,
-                               void* output, int output_count, Handle output_type, int source,
-                               int output_tag, Handle communicator, void* /*status*/) {
-  return blocking(communicator, [&](sennit_group* group) {
-    sennit_work* receive = nullptr;
-    const sennit_status posted =
-        sennit_recv(group, output, count_of(output_count), dtype_of(output_type), source,
-                    output_tag, nullptr, &receive);
-    if (posted != SENNIT_OK) return posted;
-    const sennit_status sent = sennit_send(group, input, count_of(count), dtype_of(type),
-                                           destination, tag, nullptr, nullptr);
-    if (sent == SENNIT_OK) return finish(receive);
-    sennit_work_free(receive);
-    return sent;
+// XLA gives every message the tag 0, and never asks for a status.
+MPI_EXPORT int MPIABI_Isend(const void* data, int count, Handle type, int destination, int /*tag*/,
+                            Handle communicator, Handle* request) {
+  return posting(communicator, request, [&](const Communicator& own, sennit_work** work) {
+    return sennit_send(world(), data, count_of(count), dtype_of(type), own.in_world(destination),
+                       own.tag, nullptr, work);
   });
 }
 
-MPI_EXPORT int MPIABI_Isend(const void* data, int count, Handle type, int destination, int tag,
+MPI_EXPORT int MPIABI_Irecv(void* data, int count, Handle type, int source, int /*tag*/,
                             Handle communicator, Handle* request) {
-  return posting(communicator, request, [&](sennit_group* group, sennit_work** work) {
-    return sennit_send(group, data, count_of(count), dtype_of(type), destination, tag, nullptr,
-                       work);
-  });
-}
-
-MPI_EXPORT int MPIABI_Irecv(void* data, int count, Handle type, int source, int tag,
-                            Handle communicator, Handle* request) {
-  return posting(communicator, request, [&](sennit_group* group, sennit_work** work) {
-    return sennit_recv(group, data, count_of(count), dtype_of(type), source, tag, nullptr, work);
+  return posting(communicator, request, [&](const Communicator& own, sennit_work** work) {
+    return sennit_recv(world(), data, count_of(count), dtype_of(type), own.in_world(source),
+                       own.tag, nullptr, work);
   });
 }
 
 MPI_EXPORT int MPIABI_Wait(const Handle* request, void* /*status*/) {
   const std::unique_ptr<Request> pending = take_request(*request);
-  return leave(pending->communicator, finish(pending->work));
+  const sennit_status status = sennit_work_wait(pending->work);
+  sennit_work_free(pending->work);
+  return leave(pending->communicator, status);
+}
+
+MPI_EXPORT int MPIABI_Sendrecv(const void* input, int count, Handle type, int destination, int tag,
+                               void* output, int output_count, Handle output_type, int source,
+                               int output_tag, Handle communicator, void* status) {
+  Handle receive = 0;
+  Handle send = 0;
+  const bool is_posted =
+      MPIABI_Irecv(output, output_count, output_type, source, output_tag, communicator, &receive) ==
+          kSuccess &&
+      MPIABI_Isend(input, count, type, destination, tag, communicator, &send) == kSuccess;
+  return is_posted && MPIABI_Wait(&receive, status) == kSuccess ? MPIABI_Wait(&send, status)
+                                                                : kFailure;
 }
 
 }  // namespace sennit::jax

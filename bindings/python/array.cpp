@@ -179,7 +179,8 @@ PlainArray::PlainArray(nb::handle object, bool is_written) {
   }
   const DType dtype = dtype_from(view_.format != nullptr ? view_.format : "B",
                                  static_cast<std::size_t>(view_.itemsize));
-  if (!is_aligned(view_.buf, dtype)) return;
+  // Some exporters, such as Cython's, ignore the request for contiguous memory.
+  if (PyBuffer_IsContiguous(&view_, 'C') == 0 || !is_aligned(view_.buf, dtype)) return;
   buffer = {view_.buf, static_cast<std::size_t>(view_.len) / size_of(dtype), dtype};
 }
 

@@ -1,7 +1,9 @@
 #include "operators.hpp"
 
+#include <cxxabi.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <iterator>
@@ -29,13 +31,23 @@ Op op_named(nb::handle op) {
                                            ", but must be one of " + known + "or a function");
 }
 
+// An operator can outlive its call, and then the interpreter. That ends a thread which asks for the
+// GIL by unwinding it, but no destructor that needs the GIL may run. So the thread stays here.
+PyObject* call_or_stay(PyObject* function, PyObject* low, PyObject* high) try {
+  return PyObject_CallFunctionObjArgs(function, low, high, nullptr);
+} catch (const abi::__forced_unwind&) {
+  while (true) pause();
+}
+
 // `combine` is a sennit._operators.Combiner.
 void run_combiner(nb::handle combine, std::span<std::byte> low, std::span<const std::byte> high) {
   const GilGuard gil;
   if (!gil) throw Error(Cause::closed, "the interpreter is exiting");
   try {
-    const nb::object result =
-        combine(nb::bytearray(low.data(), low.size()), nb::bytearray(high.data(), high.size()));
+    const nb::bytearray first(low.data(), low.size());
+    const nb::bytearray second(high.data(), high.size());
+    const nb::object result = nb::steal(call_or_stay(combine.ptr(), first.ptr(), second.ptr()));
+    if (!result.is_valid()) throw nb::python_error();
     if (nb::isinstance<nb::str>(result)) throw Error(Cause::aborted, nb::cast<std::string>(result));
     const Array array(result);
     if (array.device != kHost || array.memory.bytes() != low.size()) {

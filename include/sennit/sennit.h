@@ -98,7 +98,7 @@ SENNIT_C_API const char* sennit_status_name(sennit_status status); /* such as "d
 /* clang-format off */
 typedef struct sennit_group_options {
   size_t size;
-  const char* name;        /* NULL means "world" */
+  const char* name;        /* NULL means "world", or for a subgroup "subgroup" */
   int64_t timeout_ms;      /* zero means 30 minutes */
   const int* global_ranks; /* NULL, or a number for each member */
   size_t global_rank_count;

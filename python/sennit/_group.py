@@ -34,6 +34,8 @@ Op: TypeAlias = (
 _TIMEOUT = 1800.0
 _NO_COLOR = -(2**63)  # which integer() refuses
 
+is_spawned = False  # this process is one of the ranks that spawn() has started
+
 
 class _Nobody(enum.Enum):
     NOBODY = enum.auto()
@@ -120,6 +122,9 @@ class Group:
 
         With `or_alone`, a process that no launcher started gets a group of one.
         """
+        if is_spawned and or_alone:
+            message = "this process is a rank of sennit.spawn: use the group that the function got"
+            raise Error(f"sennit: {message}", "invalid_argument")
         timeout = seconds(timeout)
         return cls._of(_core.Group.from_environment(name, timeout, bool(or_alone)), name, timeout)
 

@@ -6,11 +6,22 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from sennit.errors import Error
+
 _LONGEST_REASON = 400
+# These reduce one array. Given two, `sum` would return a wrong result, and no error.
+_NAMES = {"sum": "sum", "prod": "product", "min": "min", "max": "max", "mean": "avg"}
 
 
 class Combiner:
     def __init__(self, function: Callable[[Any, Any], Any], model: Any) -> None:
+        name = getattr(function, "__name__", "")
+        if name in _NAMES and getattr(function, "__module__", "") in ("builtins", "numpy"):
+            raise Error(
+                f"sennit: the op is the function {name}, which does not combine two arrays."
+                f' Write "{_NAMES[name]}", in quotes.',
+                "invalid_argument",
+            )
         self._function, self._model = function, model
 
     def __call__(self, low: bytearray, high: bytearray) -> object:

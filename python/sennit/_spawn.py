@@ -16,6 +16,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from sennit import _group
 from sennit._checks import integer
 from sennit._group import Group
 from sennit.errors import Error
@@ -103,8 +104,8 @@ def _pickled_task(function: object, *arguments: object) -> bytes:
         return pickle.dumps((function, *arguments))
     except Exception as error:
         raise Error(
-            f"sennit: spawn cannot pass on the function and its arguments: {error}. The function"
-            " must be defined at the top level of a file.",
+            f"sennit: spawn cannot pass on the function and its arguments: {error}. Each must"
+            " be picklable, so define the function at the top level of a file.",
             "invalid_argument",
         ) from error
 
@@ -119,6 +120,7 @@ def _be_rank(folder: str, rank: int, size: int, parent: int, pipe: Connection) -
         sys.stdout.reconfigure(line_buffering=True)
     try:
         function, arguments, options = pickle.loads(Path(folder, "task").read_bytes())
+        _group.is_spawned = True
         group = Group.from_address(f"file://{folder}", rank, size)
         report = _Report(pickle.dumps(function(group, *arguments, **options)))
     except BaseException as error:
@@ -184,6 +186,8 @@ def _outcome(rank: int, process: BaseProcess, pipe: Connection) -> tuple[Any, Ba
             if status < 0
             else f"exited with status {status}"
         )
+        if status == 1:
+            how += '.\nIf it failed to start, call spawn under `if __name__ == "__main__":`.'
         return None, _stand_in(rank, f"(pid {process.pid}) {how}", "dead")
     if report.trace is None:
         return pickle.loads(report.value), None

@@ -112,7 +112,8 @@ sennit_status sennit_group_from_handles(const char* const* handles, size_t count
 
 sennit_status sennit_subgroup(sennit_group* parent, const int* ranks, size_t count,
                               const sennit_group_options* options, sennit_group** group) {
-  return make_group(options, group, [&](const GroupOptions& chosen) {
+  return make_group(options, group, [&](GroupOptions chosen) {
+    if (chosen.name == GroupOptions().name) chosen.name = "subgroup";
     return required(parent, "the group")
         .group.subgroup(list_of(ranks, count, "the list of ranks"), chosen);
   });

@@ -97,6 +97,9 @@ void PointToPoint::start() {
 }
 
 void PointToPoint::resume() {
+  if (envelope_.lacks_memory) [[unlikely]] {
+    throw std::bad_alloc();
+  }
   if (envelope_.mismatch) [[unlikely]] {
     if (auto failure = find_mismatch(member.state, *this)) return member.fail(std::move(*failure));
   }

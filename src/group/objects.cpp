@@ -115,8 +115,12 @@ Object recv_object(Group& group, int source, std::int64_t tag) try {
   Member& member = Member::of(group);
   check_message(member.state.roster, Kind::recv, {}, source, tag);
   Object object;
-  std::function allocate = [&object](std::size_t bytes) {
-    return allocate_in(object, bytes).data();
+  std::function allocate = [&object](std::size_t bytes) -> std::byte* {
+    try {
+      return allocate_in(object, bytes).data();
+    } catch (const std::bad_alloc&) {
+      return nullptr;  // an exception would fail the link, and with it other groups
+    }
   };
   const Engine::Guard guard(member.engine());
   PointToPoint receive(member, Kind::recv, {nullptr, 0, DType::object}, source, tag, {}, {});

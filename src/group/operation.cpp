@@ -37,6 +37,7 @@ Operation::Operation(Member& member, Lane lane, const Signature& signature,
                      const CallOptions& options)
     : PendingCall(member.engine(), *this), member(member) {
   this->lane = lane;
+  is_blocking = !options.async;
   record.signature = signature;
   if (options.shape.size() > 1) record.shape = Shape(options.shape);
   if (options.timeout > 0ms) timeout = bounded(options.timeout);

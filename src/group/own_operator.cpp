@@ -9,15 +9,20 @@
 namespace sennit {
 namespace {
 
-using Operand = std::vector<std::byte>;
-
-// One call of the operator. It owns its operands, since a helper may go on with them after the
-// collective has failed. The engine's lock guards the rest.
+// One call of the operator. It has copies of the operands, since a helper may go on with them after
+// the collective has failed. The engine's lock guards the other fields.
 struct Evaluation {
-  Operand low;
-  Operand high;
+  Evaluation(std::size_t size, Call& call)
+      : memory(std::make_unique_for_overwrite<detail::Object::Memory>(2 * size)),
+        low(memory.get(), size),
+        high(memory.get() + size, size),
+        waiter(&call) {}
+
+  std::unique_ptr<detail::Object::Memory> memory;
+  Bytes low;
+  Bytes high;
   Call* waiter;  // null once either side has ended
-  std::exception_ptr thrown{};
+  std::exception_ptr thrown;
 };
 
 class OwnReduction {
@@ -31,59 +36,56 @@ class OwnReduction {
   }
 
   [[nodiscard]] FramePool& frames() const { return call_.frames(); }
+  [[nodiscard]] Bytes scratch(std::size_t size) const {
+    return {call_.allocate_scratch(size), size};
+  }
 
   // Leaves the reduction in rank 0's `value`.
-  Task reduce_to_first(Operand& value) {
-    Operand& other = call_.new_buffer();
+  Task reduce_to_first(Bytes value) {
+    const Bytes other = scratch(value.size());
     for (int bit = 1; bit < size_; bit *= 2) {
       if ((rank_ & bit) != 0) co_return call_.stream(rank_ - bit, value);
       if (rank_ + bit >= size_) continue;
-      other.resize(value.size());
       call_.receive(rank_ + bit, other);
       co_await call_.received();
-      co_await combine(value, std::move(value), std::exchange(other, {}));
+      co_await combine(value, value, other);
     }
   }
 
-  Task scan(Operand& prefix) {
-    Operand& total = call_.new_buffer() = prefix;
-    Operand& other = call_.new_buffer();
+  Task scan(Bytes prefix) {
+    const Bytes total = scratch(prefix.size());
+    const Bytes other = scratch(prefix.size());
+    co_await call_.copy(total, prefix);
     for (int bit = 1; bit < size_; bit *= 2) {
       const ScanStep step(rank_, size_, bit);
-      other.resize(prefix.size());
       if (step.sends) call_.stream(step.partner, total);
       if (step.receives()) call_.receive(step.partner, other);
       co_await call_.received();
       co_await call_.sent();
-      if (step.is_right) co_await combine(prefix, other, std::move(prefix));
+      if (step.is_right) co_await combine(prefix, other, prefix);
       if (!step.needs_total) continue;
       co_await combine(total, step.is_right ? other : total, step.is_right ? total : other);
     }
   }
 
   // Every rank gets the others' inputs for its part, and reduces them itself.
-  Task reduce_scatter(const ConstShares& input, Operand& value) {
-    std::vector<Operand*> terms;
-    std::vector<Buffer> places;
-    for (int rank = 0; rank < size_; ++rank) {
-      terms.push_back(rank == 0 ? &value : &call_.new_buffer());
-      terms.back()->resize(input[rank_].size());
-      places.emplace_back(Bytes(*terms.back()));
-    }
-    const Shares output(places);
-    co_await all_to_all(call_, input, output);
-    for (std::size_t bit = 1; bit < terms.size(); bit *= 2) {
-      for (std::size_t low = 0; low + bit < terms.size(); low += 2 * bit) {
-        co_await combine(*terms[low], std::move(*terms[low]), std::move(*terms[low + bit]));
+  Task reduce_scatter(const ConstShares& input, Bytes value) {
+    const Shares terms(scratch(value.size() * std::size_t(size_)), value.size());
+    co_await all_to_all(call_, input, terms);
+    for (int bit = 1; bit < size_; bit *= 2) {
+      for (int low = 0; low + bit < size_; low += 2 * bit) {
+        co_await combine(terms[low], terms[low], terms[low + bit]);
       }
     }
+    co_await call_.copy(value, terms[0]);
   }
 
  private:
-  Task combine(Operand& result, Operand low, Operand high) {
-    result.clear();
-    if (low.empty()) co_return;
-    running_ = std::make_shared<Evaluation>(Evaluation{std::move(low), std::move(high), &call_});
+  Task combine(Bytes result, ConstBytes low, ConstBytes high) {
+    if (result.empty()) co_return;
+    running_ = std::make_shared<Evaluation>(result.size(), call_);
+    co_await call_.copy(running_->low, low);
+    co_await call_.copy(running_->high, high);
     member_.process().require_helper();
     run_on_helper([evaluation = running_, code = function_.combine,
                    member = member_.shared_from_this()] {
@@ -94,7 +96,7 @@ class OwnReduction {
     });
     while (running_->waiter != nullptr) co_await call_.sleep();
     if (running_->thrown) std::rethrow_exception(running_->thrown);
-    result = std::move(running_->low);
+    co_await call_.copy(result, running_->low);
   }
 
   Call& call_;
@@ -115,11 +117,11 @@ Task perform_with_operator(Call& call, const Request& request, const detail::Ope
   const Round round = round_of(request, call.layout.size());
   const Bytes output = round.output[rank];
   OwnReduction reduction(call, function, member);
-  Operand& value = call.new_buffer();
+  const Bytes value = reduction.scratch(output.size());
   if (kind == Kind::reduce_scatter) {
     co_await reduction.reduce_scatter(round.input, value);
   } else {
-    value.assign(round.input[rank].begin(), round.input[rank].end());
+    co_await call.copy(value, round.input[rank]);
     Task task = kind == Kind::scan ? reduction.scan(value) : reduction.reduce_to_first(value);
     co_await task;
   }

@@ -24,7 +24,6 @@ class AnyWait {
     }
     for (Operation* call : calls_) {
       call->background.flags.push_back(&has_ended_);
-      Place::make_way_for(call->member, call->lane, call->serial);
       if (call->stage == Operation::Stage::ended) has_ended_.store(true, std::memory_order_relaxed);
     }
     shown_.alternatives = alternatives_;
@@ -67,6 +66,17 @@ std::size_t first_done(std::span<const Work* const> works) {
   return static_cast<std::size_t>(std::ranges::find_if(works, &Work::done) - works.begin());
 }
 
+// A callback that waits for a later collective moves behind it. That must not depend on which of
+// the works has ended by now, or ranks would order the callback's own collectives differently.
+void make_way_for_all(std::span<const Work* const> works) {
+  for (const Work* work : works) {
+    const Operation* call = Operation::of(*work);
+    if (call == nullptr || Place::current_in(call->member, call->lane) == nullptr) continue;
+    const Engine::Guard guard(call->member.engine());
+    if (!call->has_ended()) Place::make_way_for(call->member, call->lane, call->serial);
+  }
+}
+
 // Returns true if one of `works`, which were all pending just now, has ended within `limit`.
 bool await_any(std::span<const Work* const> works, Duration limit) {
   Member& member = Operation::of(*works.front())->member;
@@ -106,6 +116,7 @@ bool await_any(std::span<const Work* const> works, Duration limit) {
 std::size_t detail::wait_any(std::span<const Work* const> works,
                              std::chrono::milliseconds timeout) {
   if (works.empty()) refuse("wait_any: there is no work to wait for");
+  make_way_for_all(works);
   const bool has_timeout = timeout != std::chrono::milliseconds::max();
   if (first_done(works) < works.size() ||
       await_any(works, has_timeout ? std::min(bounded(timeout), kForever - 1s) : kForever)) {

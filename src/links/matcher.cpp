@@ -273,6 +273,8 @@ void Matcher::match(Envelope& envelope, const Arrival& arrival, ConstBytes paylo
   const std::uint64_t bytes = arrival.offer ? arrival.offer->bytes : payload.size();
   if (envelope.allocate != nullptr && arrival.label == label_of(envelope)) {
     envelope.data = {(*envelope.allocate)(bytes), bytes, envelope.data.dtype};
+    envelope.lacks_memory = envelope.data.data == nullptr;
+    if (envelope.lacks_memory) return transfers.wake();
   }
   if (bytes != envelope.data.bytes() || arrival.label != label_of(envelope)) {
     envelope.mismatch = {dtype_in(arrival.label), bytes, (arrival.label & kOnDevice) != 0};

@@ -59,8 +59,10 @@ struct Envelope : Chained<Envelope> {
   std::int64_t tag;        // likewise kAnyTag
   bool on_device = false;  // `data` is a DeviceHeader; both sides must agree
   bool is_probe = false;
-  // If set, a receive takes a message of any length, and gets the memory for it here.
+  // If set, a receive takes a message of any length, and gets the memory for it here. If that
+  // gives null, `lacks_memory` is set.
   std::function<std::byte*(std::size_t bytes)>* allocate = nullptr;
+  bool lacks_memory = false;
   RequestToSend offer{};
   std::uint64_t serial = 0;  // a receive's place in posting order while it is unmatched, or zero
   std::optional<Contents> mismatch;  // what a receive was sent, if it was not what it expected

@@ -49,6 +49,10 @@ struct PendingCall : Chained<PendingCall> {
   [[nodiscard]] bool is_dispensable() const {
     return is_receive() && !is_expected.load(std::memory_order_relaxed);
   }
+  // Returns true if the program may be waiting for the call where Sennit cannot see that.
+  [[nodiscard]] bool is_watched() const {
+    return has_callback || is_polled.load(std::memory_order_relaxed);
+  }
   // A send or a receive is timed only while this is true.
   [[nodiscard]] bool is_waited_for() const { return waiting_thread != 0 || blocks_stream; }
 
@@ -60,6 +64,7 @@ struct PendingCall : Chained<PendingCall> {
   std::uint64_t waiting_thread = 0;
   // That thread waits for any one of these calls, and so does not depend on this one alone.
   std::span<const Alternative> alternatives;
+  bool is_blocking = false;
   bool may_give_up = false;  // it is a probe with a timeout of its own
   bool has_callback = false;
   bool blocks_stream = false;   // a send or a receive at whose gate a GPU is waiting

@@ -18,7 +18,7 @@ float latency_of(const GroupState& group, int rank) {
 // It is then taken to have waited from the start.
 void assume_unseen_waiter(PendingCall& call) {
   if (call.timed.state != TimedCall::State::posted || call.lane != Lane::cpu) return;
-  if (call.has_callback || call.is_polled.load(std::memory_order_relaxed)) {
+  if (call.is_watched()) {
     call.timed.state = TimedCall::State::arrived;
   }
 }

@@ -206,7 +206,8 @@ Launch detect_launch(const Environment& environment, bool or_alone) {
   const Variables variables(environment);
   if (or_alone && !shows_a_launcher(variables)) {
     for (const char* sign : kOtherSigns) {
-      if (!variables.has(sign)) continue;
+      // An MPI library that starts alone gives its own process this one.
+      if (!variables.has(sign) || variables.show(sign) == "PMIX_RANK=0") continue;
       refuse(sign, " is set but RANK and WORLD_SIZE are not. Set them too, or unset ", sign,
              " to run alone.");
     }

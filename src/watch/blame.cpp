@@ -256,6 +256,8 @@ class Trace {
 
   [[nodiscard]] Blame blame_culprits(Cause cause) const {
     Blame blame{cause, {}, {}, {}};
+    blame.has_only_gone =
+        std::ranges::count(culprits_, Cause::dead, &Culprit::cause) == std::ssize(culprits_);
     std::vector<const Culprit*> found;
     for (const Culprit& culprit : culprits_) {
       if (culprit.cause != cause) continue;

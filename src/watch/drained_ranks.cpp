@@ -23,8 +23,12 @@ std::vector<int> drained_ranks(const WatchedGroup& group, const PendingCall& cal
 }
 
 std::optional<int> source_that_left(const WatchedGroup& group, const PendingCall& call) {
+  if (!call.is_receive() || group.farewells.empty() || call.blocks_stream) return std::nullopt;
   const bool is_needed = call.is_waited_for() && call.alternatives.empty() && !call.may_give_up;
-  if (!call.is_receive() || is_needed || group.farewells.empty()) return std::nullopt;
+  // A receive that has been matched cannot fail alone.
+  if (is_needed || (call.envelope->serial == 0 && (call.is_waited_for() || call.is_watched()))) {
+    return std::nullopt;
+  }
   const std::vector<int> spent = drained_ranks(group, call);
   const auto left_in_order = [&](int rank) {
     const auto farewell = group.farewells.find(rank);

@@ -112,9 +112,8 @@ void HangDetector::examine(WatchedGroup& group) {
     const std::optional<int> source = source_that_left(group, call);
     // A receive whose sources have left stays pending, unless it has a callback or is polled. Then
     // the program may be waiting for it unseen, so that receive alone is failed.
-    const bool is_watched = call.has_callback || call.is_polled.load(std::memory_order_relaxed);
-    if (source &&
-        (!is_watched || group.state.owner.fail_receive(call, unanswered(group, call, *source)))) {
+    if (source && (!call.is_watched() ||
+                   group.state.owner.fail_receive(call, unanswered(group, call, *source)))) {
       return true;
     }
     std::optional<Failure> failure = examine(group, call, now);

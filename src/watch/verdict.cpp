@@ -34,6 +34,26 @@ Failure timeout_of(const Blame& blame, Duration timeout, const std::string& what
       blame.ranks};
 }
 
+std::vector<int> dead_ranks(const Evidence& evidence) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < evidence.roster.size(); ++rank) {
+    const Departure* departure = evidence.departure(rank);
+    if (departure != nullptr && !departure->farewell && evidence.has_witness(rank))
+      ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+// Returns a line about a message that an unmatched receive would take but for its tag, or nothing.
+std::string describe_other_tag(GroupState& group, PendingCall& call) {
+  if (!call.is_receive() || call.envelope->serial == 0) return {};
+  Envelope other(call.transfers, {}, call.envelope->rank, Envelope::kAnyTag);
+  if (!group.channels.matcher().look(other)) return {};
+  return concat("\nA message with tag ", other.tag, " has come from rank ",
+                group.roster.global(other.rank), ", but this call takes only tag ",
+                call.envelope->tag, '.');
+}
+
 // Logs a warning if `is_due`. One rank warns of a cycle, and it does so as soon as
 // the cycle is found, even if no warning is due yet.
 void warn_if_due(const Log& log, const Blame& blame, bool is_due, PendingCall::Notes& notes,
@@ -103,12 +123,22 @@ void judge(Watch& watch, WatchedGroup& group, PendingCall& call, const Evidence&
   const Instant now = Clock::now();
   const Roster& roster = group.roster;
   const Wait wait = group.wait_of(call, now);
-  if (auto failure = find_departed_rank(evidence, wait, drained_ranks(group, call)))
+  const std::string other_tag = describe_other_tag(group.state, call);
+  if (auto failure = find_departed_rank(evidence, wait, drained_ranks(group, call))) {
+    failure->message += other_tag;
     return fail(std::move(*failure));
+  }
 
   Blame blame = find_blame(evidence, roster.rank, wait, roster.name);
   if (call.blocks_stream && call.is_receive()) blame.details += kSharedQueueAdvice;
   const std::string what = describe(wait, roster.name);
+  blame.details += other_tag;
+  // A manager whose other workers all wait for it could only wait for a dead one until its timeout.
+  if (blame.has_only_gone && takes_any(call) && call.is_blocking && !call.may_give_up) {
+    if (auto failure = departure_failure(evidence, what, wait.lane, dead_ranks(evidence))) {
+      return fail(std::move(*failure));
+    }
+  }
   if (blame.is_certain) return fail({blame.cause, blame.summary + blame.details, blame.ranks});
   if (urgency == Urgency::urgent) return;
   if (has_timed_out(call, notes, now)) return fail(timeout_of(blame, call.timeout, what));

@@ -24,6 +24,9 @@ constexpr Duration kHurriedTickPeriod = 2ms;
 // this much for each, which bounds the watch's share of the lock.
 constexpr Duration kRestPerCall = 1us;
 
+// Probing for longer than this for a rank that has left looks like a loop that will never end.
+constexpr Duration kVainPollingTime = 1s;
+
 constexpr std::size_t kClosedGroupsKept = 32;
 constexpr std::size_t kCallsInFarewell = 8;
 constexpr int kMostSpeakers = 4;
@@ -226,11 +229,11 @@ bool Watch::is_refused_by(ProcessId process) const {
 }
 
 bool Watch::may_have_lost(const GroupState& state, int source) {
-  const WatchedGroup* group = find(state);
+  WatchedGroup* group = find(state);
   const Roster& roster = state.roster;
+  if (group == nullptr || roster.size() == 1) return false;
   bool has_lost = false;
-  for (int distance = 1; group != nullptr && distance < (source < 0 ? roster.size() : 2);
-       ++distance) {
+  for (int distance = 1; distance < (source < 0 ? roster.size() : 2); ++distance) {
     const int rank = source < 0 ? roster.ahead(distance) : source;
     if (group->farewells.contains(rank)) continue;
     if (!group->has_gone(rank) && !is_refused_by(roster[rank].process.id)) {
@@ -239,7 +242,16 @@ bool Watch::may_have_lost(const GroupState& state, int source) {
     }
     has_lost = true;
   }
-  return has_lost;
+  if (has_lost) return true;
+  const Instant now = Clock::now();
+  if (now - group->first_vain_poll.value_or(now) > kVainPollingTime) {
+    group->first_vain_poll = Instant::max();
+    settings_.log.warn("rank ", roster.global(roster.rank),
+                       " keeps probing for a message in group ", in_quotes(roster.name), ", but ",
+                       source < 0 ? "every other rank" : roster.introduce(source), " has left it.");
+  }
+  if (!group->first_vain_poll) group->first_vain_poll = now;
+  return false;
 }
 
 void Watch::suspect(const GroupState& state, Lane lane, std::uint64_t number) {

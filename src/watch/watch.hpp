@@ -87,7 +87,8 @@ class Watch final : public Connections::Client, JobQuery::Client {
   [[nodiscard]] bool is_refused_by(ProcessId process) const;
   // For a program that polls for a message from `source`, which may be any, and so never waits long
   // enough to be looked into. Returns true if no such rank can send, and one seems to have died.
-  // Dials a control connection, so that a later call can tell.
+  // Dials a control connection, so that a later call can tell. If all have left in good order, and
+  // the polling goes on, warns once.
   [[nodiscard]] bool may_have_lost(const GroupState& state, int source);
   // Returns the connected processes whose hosts have stopped acknowledging.
   [[nodiscard]] std::vector<ProcessId> cut_off_peers() const;

@@ -70,6 +70,7 @@ struct WatchedGroup {
   std::uint64_t errors_before_failure = 0;  // how many this process had raised by then
   Instant hurry_until{};                    // set when a member seems to have died
   Instant last_loss{};                      // when that was
+  std::optional<Instant> first_vain_poll;   // for a rank that has left; max() once warned of
   bool said_farewell = false;
 };
 

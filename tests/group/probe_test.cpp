@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "links/matcher.hpp"
+#include "sennit/detail.hpp"
 #include "support/job.hpp"
 
 namespace sennit::test {
@@ -106,6 +107,33 @@ TEST_P(AnyMessage, EndsAWaitForAny) {
       EXPECT_EQ(std::exchange(got[rank], 0), rank);
       works[rank - 1] = post(round < 98 ? rank : 0);
     }
+  });
+}
+
+// Only rank 0's message has come when its callback waits.
+TEST(AWaitForAny, OrdersACallbacksCollectivesAlikeWhicheverWorkHasEnded) {
+  std::latch attached(2);
+  Job{placed(2)}.run([&](Group& group) {
+    const int rank = group.rank();
+    std::array values{0, 1, 100, 0};
+    const auto one = [&](std::size_t index) { return std::span(values).subspan(index, 1); };
+    if (rank == 0) group.send(one(0), 0);
+    std::array<Work, 2> works{group.recv(one(3), rank, 0, {.async = true})};
+    std::latch posted(1);
+    std::latch returned(1);
+    // A body holds the sequence, so that the callback is attached to a pending call on both ranks.
+    Work first = detail::enqueue(group, [&] { posted.wait(); });
+    first.then([&](const std::exception_ptr& /*error*/) {
+      wait_any(works);
+      group.all_reduce(one(1));
+      returned.count_down();
+    });
+    works[1] = group.all_reduce(one(2), Op::sum, {.async = true});
+    attached.arrive_and_wait();
+    posted.count_down();
+    returned.wait();
+    works[1].wait();
+    EXPECT_EQ(std::pair(values[1], values[2]), std::pair(2, 200));
   });
 }
 

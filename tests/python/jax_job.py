@@ -59,15 +59,24 @@ def in_first_row(x):
 
 
 row = inputs[rank // 2 * 2] + inputs[rank // 2 * 2 + 1]
-with pytest.raises(sennit.Error, match="inside a cond"):
-    on_each(in_first_row, grid)
-twice = on_each(lambda x: lax.fori_loop(0, 2, lambda _, y: lax.psum(y, "j"), x), grid)
-np.testing.assert_array_equal(twice, 2 * row)
 np.testing.assert_array_equal(on_each(in_first_row, grid), row if rank < 2 else inputs[rank])
+if rank < 3:
+    part = Mesh(np.array(jax.devices()[:3]), ("i",))
+    np.testing.assert_array_equal(on_each(lambda x: lax.psum(x, "i"), part), (a + b) + c)
 
-if rank < 2:
-    with pytest.raises(sennit.Error, match="spans 2 of the 4 processes"):
-        on_each(lambda x: lax.psum(x, "i"), Mesh(np.array(jax.devices()[:2]), ("i",)))
+# XLA chooses these collectives. The meshes share some of their groups, and not others.
+table = np.arange(64.0).reshape(8, 8) ** 2
+for order in ([0, 1, 2, 3], [0, 1, 3, 2], [0, 2, 3, 1]):
+    mesh = Mesh(np.array(jax.devices())[order].reshape(2, 2), ("i", "j"))
+    sharding = NamedSharding(mesh, PartitionSpec("i", "j"))
+    x = jax.make_array_from_callback(table.shape, sharding, table.__getitem__)
+    sums = jax.jit(lambda x: (x.sum(0), x.sum(1), x.sum(), x @ x.T))(x)
+    for got, wanted in zip(
+        sums, (table.sum(0), table.sum(1), table.sum(), table @ table.T), strict=True
+    ):
+        (shard,) = got.addressable_shards
+        np.testing.assert_allclose(shard.data, wanted[shard.index], 1e-6)
+
 huge = jax.ShapeDtypeStruct((4, 1 << 29), np.float32)
 with pytest.raises(sennit.Error, match=r"collective-permute has 2\^31 bytes"):
     mapped(lambda x: lax.ppermute(x, "i", [(0, 1)]), line).lower(huge).compile()

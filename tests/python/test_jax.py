@@ -1,5 +1,6 @@
 """JAX's collectives between CPU processes."""
 
+import re
 import socket
 import sys
 from importlib.util import find_spec
@@ -45,3 +46,35 @@ def test_a_jaxlib_that_has_changed_is_refused(contents, text, tmp_path):
     (package / "__init__.py").touch()
     (package / "libjax_common.so").write_bytes(contents)
     assert text in python("-c", INSTALL, env={"PYTHONPATH": str(tmp_path)}, status=1)
+
+
+def test_an_exception_on_one_process_ends_the_others_waits():
+    program = f"""{INSTALL}
+import sys, jax
+from jax.experimental.multihost_utils import sync_global_devices
+address, rank = "127.0.0.1:{free_port()}", int(sys.argv[1])
+jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+sync_global_devices("first")
+assert rank == 0
+sync_global_devices("second")
+"""
+    commands = ([sys.executable, "-c", program, str(rank)] for rank in range(2))
+    assert re.search(r"sennit: rank 1 .* aborted", run_programs(*commands, env=ENV, status=1)[0])
+
+
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        ("{{0,3},{2,1}}", [[0, 3], [2, 1]]),
+        ("{}", [[0, 1, 2, 3]]),
+        ("[2,2]<=[2,2]T(1,0)", [[0, 2], [1, 3]]),
+        ("mesh['a'=2,'b'=2] {'a'}", [[0, 2], [1, 3]]),
+        ("mesh['a'=2,'b'=2], device_ids=(0,1,3,2) {'b','a'}", [[0, 3, 1, 2]]),
+        ("mesh['a'=4], device_ids=([2,2]T(1,0)) {'a':(2)2}", [[0, 2], [1, 3]]),
+    ],
+)
+def test_each_way_of_writing_groups_is_read(groups, expected):
+    from sennit.jax._programs import groups_in
+
+    line = f"%a = f32[2]{{0}} all-reduce(%b), channel_id=1, replica_groups={groups}, to_apply=%add"
+    assert list(groups_in(line, 4)) == expected

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import sennit
 from faults import die
-from groups import check_usable, failing, numbered, run
+from groups import TIMEOUT, check_usable, failing, numbered, run
 
 
 def test_a_probe_describes_arrays_and_objects():
@@ -111,3 +111,52 @@ def test_send_recv():
         assert group.send(ring, sennit.NOBODY).done() and group.recv_object(sennit.NOBODY) is None
 
     run(3, body)
+
+
+def test_a_manager_whose_other_workers_are_idle_sees_a_death():
+    def body(group):
+        if group.rank == 1:
+            group.recv_object(0)
+            die()
+        began = time.monotonic()
+        with failing("dead", at_fault=[1]):
+            group.recv_object(0) if group.rank else (group.send_object("task", 1), group.probe())
+        assert time.monotonic() - began < TIMEOUT / 2
+
+    run(3, body, dying=[1])
+
+
+def test_a_wait_for_any_sees_that_a_matched_sender_has_left():
+    def body(group):
+        data = np.zeros(1 << 20)
+        if group.rank:
+            group.send(data, 0, async_op=True)
+            return group.close()
+        with failing("departed"):
+            sennit.wait_any([group.recv(data, 1, tag=1, async_op=True)])
+            (lost := group.recv(data, 1, async_op=True)).done() or sennit.wait_any([lost])
+            lost.wait()
+
+    run(2, body)
+
+
+def test_a_message_with_another_tag_is_mentioned():
+    def body(group):
+        if group.rank:
+            group.send_object(None, 0, tag=11)
+            return group.close()
+        with failing("departed", "tag 11 has come from rank 1, but this call takes only tag 0"):
+            group.recv_object(1)
+
+    run(2, body)
+
+
+def test_polling_for_a_rank_that_has_left_gets_one_warning(capfd):
+    def body(group):
+        while group.rank == 0 and b"keeps probing" not in os.pread(2, 1 << 16, 0):
+            assert group.probe(1, timeout=0) is None
+        group.probe(1, timeout=0)
+        group.close()
+
+    run(2, body)
+    assert capfd.readouterr().err.count("keeps probing") == 1

@@ -2,7 +2,9 @@
 
 import array
 import os
+import resource
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from groups import check_usable, failing, run
+from ranks import python
 
 
 def test_collectives_of_objects():
@@ -61,7 +64,8 @@ def test_what_cannot_be_sent_is_refused_and_the_group_goes_on():
             "has 3 objects, but the group has 2": lambda: group.scatter_object("abc", group.rank),
             "must be a sequence": lambda: group.all_to_all_object({0: 1, 1: 2}),
             "the root is 2": lambda: group.gather_object(1, 2),
-            "has no identity": lambda: group.scan(np.ones(1), max, exclusive=True),
+            "has no identity": lambda: group.scan(np.ones(1), np.add, exclusive=True),
+            'Write "sum", in quotes': lambda: group.all_reduce(np.ones(1), sum),
         }.items():
             with failing("invalid_argument", text):
                 call()
@@ -110,10 +114,14 @@ def test_an_operator_gets_arrays_like_the_callers():
         data = np.zeros(group.rank, int)
         group.reduce_scatter([np.full(size, 10**group.rank) for size in range(3)], data, lopsided)
         assert_array_equal(data, [124] * group.rank)
-        group.reduce(words := array.array("i", [group.rank, -group.rank]), 1, max)
+        group.reduce(
+            words := array.array("i", [group.rank, -group.rank]), 1, lambda *both: max(both)
+        )
         assert group.rank != 1 or words.tolist() == [2, -2]
         group.all_reduce(
-            np.array([b"ab"[group.rank % 2 :]], "S2"), max, output=(text := np.zeros(1, "S2"))
+            np.array([b"ab"[group.rank % 2 :]], "S2"),
+            lambda *both: max(both),
+            output=(text := np.zeros(1, "S2")),
         )
         assert text[0] == b"b"
 
@@ -140,3 +148,38 @@ def test_a_faulty_operator_is_named_on_every_rank(call, function, text):
             getattr(group, call)(np.array([3]), *arguments, op=op)
 
     run(3, body)
+
+
+def test_a_program_can_exit_while_its_operator_runs(tmp_path):
+    program = f"""
+import os, signal, time, numpy, sennit
+def stuck(low, high):
+    os.kill(os.getpid(), signal.SIGINT)
+    while True:
+        time.sleep(0.01)
+rank = int(os.fork() == 0)
+group = sennit.Group.from_address("file://{tmp_path}", rank, 2)
+try:
+    group.all_reduce(numpy.ones(1), stuck)
+except (KeyboardInterrupt, sennit.Error):
+    rank or os.wait()
+"""
+    assert "Fatal" not in python("-c", program)
+
+
+def test_an_object_that_does_not_fit_fails_only_its_group():
+    def body(group):
+        other = group.split(0)
+        check_usable(other)
+        with failing("system", "memory", [0]):
+            if group.rank:
+                group.recv(np.empty(1), 0)
+                group.send_object(bytes(200 << 20), 0)
+            else:
+                used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+                resource.setrlimit(resource.RLIMIT_AS, (used + (150 << 20), -1))
+                group.send(np.ones(1), 1)
+                group.recv_object(1)
+        check_usable(other)
+
+    run(2, body)
