@@ -3,6 +3,10 @@ find_package(GTest REQUIRED)
 # The library is tested as it ships, but the tests themselves need not be fast.
 set(CMAKE_CXX_FLAGS_RELEASE -O1)
 
+if(CMAKE_CROSSCOMPILING)
+  add_compile_definitions(SENNIT_EMULATED)
+endif()
+
 # One executable for each folder, which mirrors the folder of src/ that it tests. Like that, it is
 # compiled as one unit.
 function(sennit_add_test name)

@@ -20,7 +20,8 @@
 #include "tensors.hpp"
 #include "work.hpp"
 
-#if TORCH_VERSION_MINOR >= 14
+#define SENNIT_TORCH_FROM_2_14 (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 14)
+#if SENNIT_TORCH_FROM_2_14
 #define SENNIT_OVERRIDE_FROM_2_14 override
 #else
 #define SENNIT_OVERRIDE_FROM_2_14
@@ -52,7 +53,7 @@ class Backend final : public c10d::Backend {
   // Unlike the base class, these options can be deep-copied from Python, as split_group does.
   struct Options : c10d::Backend::Options {
     using c10d::Backend::Options::Options;
-#if TORCH_VERSION_MINOR >= 14
+#if SENNIT_TORCH_FROM_2_14
     c10::intrusive_ptr<c10d::Backend::Options> clone() const override {
       return c10::make_intrusive<Options>(*this);
     }
@@ -131,7 +132,7 @@ class Backend final : public c10d::Backend {
       SENNIT_OVERRIDE_FROM_2_14;
   WorkPtr gather(TensorVectors& outputs, TensorVector& inputs,
                  const c10d::GatherOptions& options) override;
-#if TORCH_VERSION_MINOR >= 14
+#if SENNIT_TORCH_FROM_2_14
   WorkPtr gather_single(Tensor& output, Tensor& input, const c10d::GatherOptions& options) override;
 #endif
   WorkPtr scatter(TensorVector& outputs, TensorVectors& inputs,
@@ -151,7 +152,7 @@ class Backend final : public c10d::Backend {
                             const c10d::AllToAllOptions& options) SENNIT_OVERRIDE_FROM_2_14;
   WorkPtr barrier(const c10d::BarrierOptions& options) override;
 
-#if TORCH_VERSION_MINOR < 14
+#if !SENNIT_TORCH_FROM_2_14
   // The methods that torch 2.14 has deprecated, which earlier versions still call.
   void setSequenceNumberForGroup() override {}
   WorkPtr _allgather_base(Tensor& output, Tensor& input,

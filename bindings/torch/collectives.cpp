@@ -205,7 +205,7 @@ WorkPtr Backend::gather(TensorVectors& outputs, TensorVector& inputs,
   });
 }
 
-#if TORCH_VERSION_MINOR >= 14
+#if SENNIT_TORCH_FROM_2_14
 WorkPtr Backend::gather_single(Tensor& output, Tensor& input, const c10d::GatherOptions& options) {
   Checks check("gather_single", *this);
   const int root = check.rank(options.rootRank, "dst");

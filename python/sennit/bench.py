@@ -50,9 +50,11 @@ def bench(
     ] = "cpu",
     dtype: Annotated[str, typer.Option(help="The type of the elements.")] = "float32",
     sizes: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
-            help="Bytes in a rank's largest buffer. A range such as 1K..1M goes up by doubling.",
+            metavar="LIST",
+            help="Bytes in a rank's largest buffer, such as 8,1k,4 MiB. K, KB and KiB are all 1024."
+            " A range such as 1K..1M goes up by doubling.",
             show_default="8,1K,16K,256K,4M,64M",
         ),
     ] = None,
@@ -68,7 +70,7 @@ def bench(
     if link is not None:
         command += ["--link", link]
     if sizes is not None:
-        command += ["--sizes", sizes]
+        command += ["--sizes", " ".join(sizes)]
     command += operations or []
 
     if plain:

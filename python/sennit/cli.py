@@ -7,20 +7,37 @@ import typer
 
 import sennit
 from sennit.bench import bench
-from sennit.doctor import doctor
+from sennit.doctor import doctor, probe
 from sennit.report import report
 from sennit.status import status
+from sennit.torch import _releases
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 app.command()(status)
 app.command()(report)
 app.command()(doctor)
 app.command()(bench)
 
 
+def _built_in() -> dict[str, str]:
+    try:
+        facts: dict[str, str] = probe.ask("build")[0]
+    except (sennit.Error, OSError) as error:
+        facts = {"core": str(error)}
+    return facts | {"torch": f"{_releases.KNOWN}; a later one is tried"}
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         typer.echo(f"sennit {sennit.__version__}")
+        for topic, text in _built_in().items():
+            typer.echo(f"{topic:10}{text}")
         raise typer.Exit
 
 
@@ -28,7 +45,12 @@ def _show_version(asked: bool) -> None:
 def main(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+        typer.Option(
+            "--version",
+            callback=_show_version,
+            is_eager=True,
+            help="Show the version, and what was built in.",
+        ),
     ] = False,
 ) -> None:
     """Collective communication for CPU and CUDA tensors."""
@@ -36,18 +58,23 @@ def main(
 
 @app.command()
 def build() -> None:
-    """Compile the adapter for the installed torch now, and print where it is kept.
+    """Compile the adapter for the installed torch now.
 
-    Otherwise that happens when a program makes its first group.
+    Otherwise that happens when a program makes its first group. This prints where it is kept, and
+    also tests it if this torch is newer than Sennit knows.
     """
     try:
         if find_spec("torch") is None:
             raise sennit.Error(
                 "sennit: torch is not installed here. Run `pip install torch` first."
             )
-        from sennit.torch import compilation
+        from sennit.torch import _trial, compilation
 
+        _trial.require(afresh=True)
+        if _trial.is_needed():
+            _trial.notice()
         typer.echo(compilation.build())
-    except sennit.Error as error:
-        typer.echo(error, err=True)
+    except (sennit.Error, ImportError) as error:
+        is_ours = isinstance(error, sennit.Error)
+        typer.echo(error if is_ours else f"sennit: torch cannot be imported: {error}", err=True)
         raise typer.Exit(1) from None

@@ -58,6 +58,7 @@ TEST(ControlConnections, OneThatClosesWithinAHostIsNoDeath) {
 // Rank 1 sends over a slow link, and is killed as soon as its call has returned. Something that it
 // has not read makes its kernel reset the connection then.
 void expect_delivery(std::size_t count, const std::function<void(Group&, std::span<int>)>& call) {
+  SENNIT_SKIP_UNDER_QEMU("SIOCOUTQNSD");
   if (!Network::is_possible()) GTEST_SKIP() << "it takes root's rights and iproute2";
   const Network network;
   network.connect();

@@ -44,6 +44,7 @@ void expect_rank_1_lacks(const std::vector<Outcome>& outcomes, const std::string
 }
 
 TEST_P(Shortage, OfMemoryIsBlamedOnTheRankThatHasNone) {
+  SENNIT_SKIP_UNDER_QEMU("RLIMIT_AS");
   SENNIT_SKIP_IF_SANITIZED;
   const auto outcomes = ranks(2).run_joined([](Rank& own, Group& world) {
     const Buffer data = floats(1 << 14);
@@ -219,6 +220,7 @@ TEST(FileSize, IsNamedIfOnlySharedMemoryIsAllowed) {
 }
 
 TEST(Sandboxes, MayForbidAnyOneKindOfSocket) {
+  SENNIT_SKIP_UNDER_QEMU("seccomp");
   for (const int family : {AF_UNIX, AF_NETLINK, AF_INET}) {
     expect_returned(Processes{{placed(3)}}.run([family](Rank& own) {
       if (own.rank != 0) forbid_sockets(family);
@@ -229,6 +231,7 @@ TEST(Sandboxes, MayForbidAnyOneKindOfSocket) {
 }
 
 TEST(Sandboxes, WithoutNetlinkShowTheSameAddresses) {
+  SENNIT_SKIP_UNDER_QEMU("seccomp");
   expect_returned(Processes{{placed(1)}}.run([](Rank& /*own*/) {
     const auto listed = [] {
       std::set<std::string> addresses;
@@ -242,6 +245,7 @@ TEST(Sandboxes, WithoutNetlinkShowTheSameAddresses) {
 }
 
 TEST(Sandboxes, WithoutUnixSocketsLetALaunchersRanksMeet) {
+  SENNIT_SKIP_UNDER_QEMU("seccomp");
   expect_returned(Processes{{placed(2)}}.run([](Rank& own) {
     forbid_sockets(AF_UNIX);
     for (const auto& [variable, value] : Environment{{"OMPI_COMM_WORLD_RANK", concat(own.rank)},

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include "links/helpers.hpp"
+#include "support/skips.hpp"
 
 namespace sennit::test {
 namespace {
@@ -26,6 +27,7 @@ class SharedArena : public testing::Test {
 };
 
 TEST_F(SharedArena, GivesBackSpareBlocksOfEverySizeAndKeepsLeasedOnes) {
+  SENNIT_SKIP_UNDER_QEMU("MADV_REMOVE");
   std::vector<BlockRef> burst;
   std::vector<std::pair<BlockRef, ByteVector>> kept;
   for (const std::size_t size : {std::size_t{100}, std::size_t{3000}, kMaxPayload}) {

@@ -59,6 +59,16 @@ def test_sums_are_checked_in_other_dtypes(dtype):
     assert cell["wrong"] == 0
 
 
+def test_sizes_and_lists_as_people_type_them():
+    sizes = ["--sizes", "1KiB, 2k 3 kB,", "1.5", "KB", "8 bytes .. 16B"]
+    cells = cells_of("--ranks", "1", "AllReduce, all-gather", *sizes[:4], "--sizes", sizes[4])
+    assert [(cell["operation"], cell["size"]) for cell in cells] == [
+        (name, size)
+        for name in ("all_reduce", "all_gather")
+        for size in (1024, 2048, 3072, 1536, 8, 16)
+    ]
+
+
 def test_bandwidths_follow_from_size_and_time():
     cells = cells_of("--ranks", "4", "--sizes", "64K..128K", "all_reduce")
     assert [cell["size"] for cell in cells] == [2**16, 2**17]
@@ -84,13 +94,15 @@ def test_a_plot_is_drawn(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        ("allreduce", "choose from all_reduce"),
+        ("all_produce", "choose from all_reduce"),
         ("--ranks 0", "from 1 to"),
         ("--ranks 1 ping_pong", "--ranks 2"),
         ("--link pigeon", "shm, rdma or tcp"),
         ("--dtype float", "float32"),
         ("--sizes 4X", "such as 8, 16K"),
-        ("--sizes 8,", "such as 8, 16K"),
+        ("--sizes ,", "such as 8, 16K"),
+        ("--sizes 1.5", "such as 8, 16K"),
+        ("--sizes 1,024", "no commas inside"),
         ("--sizes 1M..1K", "smaller size first"),
         ("--ranks 1000 --sizes 1024G", "smaller --sizes"),
         ("--plot plot.txt", ".png"),

@@ -150,6 +150,7 @@ def test_a_faulty_operator_is_named_on_every_rank(call, function, text):
     run(3, body)
 
 
+@pytest.mark.slow  # the exit gives the operator seconds to return
 def test_a_program_can_exit_while_its_operator_runs(tmp_path):
     program = f"""
 import os, signal, time, numpy, sennit

@@ -30,7 +30,9 @@ assert "libsennit" not in open("/proc/self/maps").read()
 
 
 def test_version():
-    assert python("-m", "sennit", "--version") == f"sennit {sennit.__version__}\n"
+    first, *rest = python("-m", "sennit", "--version").splitlines()
+    assert first == f"sennit {sennit.__version__}"
+    assert f"for {os.uname().machine} by " in rest[0] and "torch     2.11 to " in rest[-1]
 
 
 @pytest.fixture
@@ -172,12 +174,11 @@ def test_an_adapter_that_cannot_be_loaded_is_named(compiler):
         compilation.load()
 
 
-@pytest.mark.parametrize("version", ["2.10.0", "2.16.0.dev1+cpu", "3.0.0"])
-def test_an_unsupported_torch_is_refused_when_a_group_is_made(version):
+def test_an_older_torch_is_refused_when_a_group_is_made():
     def body(rank):
-        torch.__version__ = version
+        torch.__version__ = "2.10.0"
         del sys.modules[ADAPTER_MODULE]
-        with pytest.raises(dist.DistBackendError, match=r"needs torch 2\.11 to 2\.15"):
+        with pytest.raises(dist.DistBackendError, match=r"too old.*needs torch 2\.11 to 2\.15"):
             dist.init_process_group("sennit", store=dist.HashStore(), rank=0, world_size=1)
 
     run(1, body, backend=False)

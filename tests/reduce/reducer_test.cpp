@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "base/hash.hpp"
 #include "base/text.hpp"
 #include "support/reference.hpp"
 
@@ -129,6 +130,20 @@ void expect_result(DType dtype, Op op, const std::vector<Bytes>& inputs, const B
 
 void expect_reference(DType dtype, Op op, const std::vector<Bytes>& inputs) {
   expect_result(dtype, op, inputs, expected_of(dtype, op, inputs));
+}
+
+// The reference is compiled for each processor too. This digest is the same for all of them.
+TEST(Reducer, GivesTheSameBitsOnEveryProcessor) {
+  for (const InstructionSet& set : instruction_sets()) {
+    std::uint64_t digest = 0;
+    for_each_reduction([&](DType dtype, Op op) {
+      for (const int ranks : {2, 5}) {
+        const Bytes result = Tree(set, dtype, op, random_inputs(dtype, 301, ranks)).finish();
+        for (const std::byte byte : result) digest = mix(digest, static_cast<std::uint64_t>(byte));
+      }
+    });
+    EXPECT_EQ(digest, 0U) << set.name;
+  }
 }
 
 TEST(Reducer, MatchesTheReferenceAtEveryLength) {

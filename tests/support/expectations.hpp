@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "support/processes.hpp"
+#include "support/skips.hpp"
 
 namespace sennit::test {
 

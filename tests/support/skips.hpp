@@ -7,6 +7,13 @@
 #include <stdexcept>
 #include <string>
 
+// For a test that needs something of Linux which qemu does not pass on to an Arm program.
+#ifdef SENNIT_EMULATED
+#define SENNIT_SKIP_UNDER_QEMU(lack) GTEST_SKIP() << "qemu lacks " lack
+#else
+#define SENNIT_SKIP_UNDER_QEMU(lack)
+#endif
+
 namespace sennit::test {
 
 // Adds a line to the file that TEST_SKIP_LOG names, if it is set. The line is one write, since

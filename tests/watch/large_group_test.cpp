@@ -89,6 +89,7 @@ std::size_t arena_bytes() {
 
 // The sender is idle by the time that the receiver takes its messages.
 TEST(Burst, ItsStagingMemoryIsGivenBack) {
+  SENNIT_SKIP_UNDER_QEMU("MADV_REMOVE");
   constexpr int kGroups = 60;
   constexpr int kMessages = 15;
   const auto outcomes = Processes{{placed(2)}}.run([](Rank& own) {

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <cmath>
+#include <iterator>
+#include <optional>
+#include <sstream>
 #include <stdexcept>
 
 #include "pattern.hpp"
@@ -44,31 +48,68 @@ DType parse_dtype(std::string_view text) {
   reject("unknown dtype", text, "choose from " + names);
 }
 
+std::string lower_case(std::string_view text) {
+  std::string lowered(text);
+  for (char& letter : lowered)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lowered;
+}
+
+// Splits a list at commas and spaces.
+std::vector<std::string> words_in(std::string text) {
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+// Returns the power of two that a unit such as "K", "kb" or "KiB" stands for.
+std::optional<std::size_t> shift_of(std::string_view unit) {
+  const std::string text = lower_case(unit);
+  if (text.empty() || text == "b" || text == "byte" || text == "bytes") return 0;
+  const std::size_t index = std::string_view("kmgt").find(text.front());
+  const std::string rest = text.substr(1);
+  if (index == std::string_view::npos ||
+      !(rest.empty() || rest == "b" || rest == "i" || rest == "ib")) {
+    return std::nullopt;
+  }
+  return 10 * (index + 1);
+}
+
 std::size_t parse_size(std::string_view text) {
-  std::size_t number = 0;
+  double number = 0;
   const char* end = text.data() + text.size();
   // NOLINTNEXTLINE(*-data-usage): `end` bounds it
   const char* rest = std::from_chars(text.data(), end, number).ptr;
-  std::size_t shift = 0;
-  if (rest + 1 == end) {
-    const auto unit = static_cast<char>(std::toupper(static_cast<unsigned char>(*rest)));
-    if (const std::size_t index = std::string_view("BKMG").find(unit);
-        index != std::string_view::npos) {
-      shift = 10 * index;
-      ++rest;
-    }
+  const std::optional<std::size_t> shift = shift_of({rest, end});
+  const double bytes = shift ? number * static_cast<double>(std::size_t{1} << *shift) : 0;
+  const bool is_whole = shift > 0U || bytes == std::floor(bytes);
+  if (!is_whole || !std::isfinite(bytes) || bytes < 1 ||
+      bytes > static_cast<double>(kLargestSize)) {
+    reject("bad size", text, "give bytes from 1 to 1024G, such as 8, 16K, 4 MiB or 1.5MB");
   }
-  if (rest != end || number == 0 || number > kLargestSize >> shift) {
-    reject("bad size", text, "give bytes from 1 to 1024G, such as 8, 16K or 4M");
-  }
-  return number << shift;
+  return static_cast<std::size_t>(std::llround(bytes));
 }
 
-std::vector<std::size_t> parse_sizes(std::string_view text) {
+// A unit, or the dots of a range, may stand apart from its number.
+bool continues(const std::string& item, const std::string& word) {
+  const std::string_view start = std::string_view(word).substr(0, word.find(".."));
+  return item.ends_with("..") ||
+         (shift_of(start) &&
+          (start.empty() || std::isdigit(static_cast<unsigned char>(item.back())) != 0));
+}
+
+std::vector<std::size_t> parse_sizes(const std::string& text) {
+  // "1,024" would be two sizes.
+  if (text.find(",0") != std::string::npos && text.find(",0.") == std::string::npos)
+    reject("bad size", text, "give bytes from 1, with no commas inside a number");
+  std::vector<std::string> items;
+  for (const std::string& word : words_in(text)) {
+    if (items.empty() || !continues(items.back(), word)) items.emplace_back();
+    items.back() += word;
+  }
+  if (items.empty()) items.emplace_back();  // which is refused below
   std::vector<std::size_t> sizes;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::string_view item = text.substr(start, text.find(',', start) - start);
-    start += item.size() + 1;
+  for (const std::string_view item : items) {
     const std::size_t dots = item.find("..");
     const std::size_t first = parse_size(item.substr(0, dots));
     const std::size_t last =
@@ -79,9 +120,21 @@ std::vector<std::size_t> parse_sizes(std::string_view text) {
   return sizes;
 }
 
+// Returns the name of the operation that "AllReduce" or "all-reduce" stands for, or else `word`.
+std::string operation_for(const std::string& word) {
+  const auto letters = [](std::string_view text) {
+    std::string kept = lower_case(text);
+    std::erase_if(kept, [](char letter) { return letter == '_' || letter == '-'; });
+    return kept;
+  };
+  for (const Operation& operation : operations()) {
+    if (letters(operation.name) == letters(word)) return std::string(operation.name);
+  }
+  return word;
+}
+
 // In the table's order, whatever the order of `names`.
-std::vector<const Operation*> choose_operations(std::span<const std::string_view> names,
-                                                int ranks) {
+std::vector<const Operation*> choose_operations(std::span<const std::string> names, int ranks) {
   for (const std::string_view name : names) {
     const auto found = std::ranges::find(operations(), name, &Operation::name);
     if (found == operations().end())
@@ -112,7 +165,8 @@ Prints one line of JSON for each operation and size; `sennit bench` makes a tabl
   --link LINK     the only link to use: shm, rdma or tcp
   --device NAME   where the buffers are: cpu, or cuda for the GPUs in turn (cpu)
   --dtype NAME    the type of the elements (float32)
-  --sizes LIST    bytes in a rank's largest buffer (8,1K,16K,256K,4M,64M); 1K..1M doubles
+  --sizes LIST    bytes in a rank's largest buffer (8,1K,16K,256K,4M,64M); K, KB and KiB
+                  are all 1024, and 1K..1M doubles
   --plain         print only the operation, the bytes and the microseconds
 
 Operations: )" +
@@ -121,7 +175,8 @@ Operations: )" +
 
 Options parse_options(std::span<const std::string_view> arguments) {
   Options options;
-  std::vector<std::string_view> names;
+  std::vector<std::string> names;
+  std::optional<std::string> sizes;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string_view argument = arguments[i];
     const auto value = [&] {
@@ -135,24 +190,31 @@ Options parse_options(std::span<const std::string_view> arguments) {
     } else if (argument == "--ranks") {
       options.ranks = parse_ranks(value());
     } else if (argument == "--link") {
-      options.link = value();
+      options.link = lower_case(value());
       if (options.link != "shm" && options.link != "rdma" && options.link != "tcp")
         reject("unknown link", options.link, "choose shm, rdma or tcp");
     } else if (argument == "--device") {
-      const std::string_view device = value();
+      const std::string device = lower_case(value());
       options.on_gpu = device == "cuda";
       if (!options.on_gpu && device != "cpu")
         reject("unknown device", device, "choose cpu or cuda");
     } else if (argument == "--dtype") {
-      options.dtype = parse_dtype(value());
+      options.dtype = parse_dtype(lower_case(value()));
     } else if (argument == "--sizes") {
-      options.sizes = parse_sizes(value());
+      sizes = sizes.value_or("").append(" ").append(value());
     } else if (argument.starts_with('-')) {
       reject("unknown option", argument, "see --help");
     } else {
-      names.push_back(argument);
+      for (const std::string& word : words_in(std::string(argument))) {
+        // The shell has split a list such as `--sizes 1K, 4 MB`.
+        const bool is_size = std::isdigit(static_cast<unsigned char>(word.front())) != 0 ||
+                             shift_of(word.substr(0, word.find("..")));
+        sizes&& is_size ? void(sizes->append(" ").append(word))
+                        : names.push_back(operation_for(word));
+      }
     }
   }
+  if (sizes) options.sizes = parse_sizes(*sizes);
   options.operations = choose_operations(names, options.ranks);
   return options;
 }

@@ -16,8 +16,11 @@
 
 #include "base/error.hpp"
 #include "base/json.hpp"
+#include "connect/hello.hpp"
 #include "links.hpp"
 #include "machine.hpp"
+#include "record/format.hpp"
+#include "reduce/kernels.hpp"
 #include "store/launcher.hpp"
 
 namespace sennit::doctor {
@@ -39,6 +42,19 @@ std::string describe_launch() {
   environment["MASTER_PORT"] = "1";
   const store::Launch launch = store::detect_launch(environment);
   return json::object({{"rank", json::number(launch.rank)}, {"size", json::number(launch.size)}});
+}
+
+std::string describe_build() {
+  std::vector<std::string> kernels;
+  for (const InstructionSet& set : instruction_sets()) kernels.emplace_back(set.name);
+  const auto line = [](const auto&... parts) { return json::text(concat(parts...)); };
+  return json::object(
+      {{"built", line("for ", SENNIT_BUILT_FOR, " by ", SENNIT_BUILT_BY)},
+       {"formats", line("protocol ", kProtocolVersion, ", record ", record::kVersion)},
+       {"kernels", line(kernels.back(), " is used; this processor can run ", join(kernels, ", "))},
+       {"links", line("shared memory, TCP, RDMA with libibverbs, TLS with OpenSSL")},
+       {"CUDA", line("kernels as PTX, with the driver and NCCL")},
+       {"", line("Those libraries are loaded if present: `sennit doctor` looks for them.")}});
 }
 
 bool test_links(std::span<const std::string> arguments) {
@@ -65,6 +81,8 @@ int run(std::span<const std::string> arguments) try {
     print_line(examine_machine());
   } else if (mode == "gpus") {
     print_line(examine_gpus());
+  } else if (mode == "build") {
+    print_line(describe_build());
   } else if (mode == "launch") {
     print_line(describe_launch());
   } else {

@@ -85,7 +85,7 @@ def _torch() -> Iterator[Finding]:
     try:
         import torch
 
-        from sennit.torch import compilation
+        from sennit.torch import _releases, compilation
     except Exception as error:
         yield Finding("torch", "fault", f"cannot be imported: {error}\nInstall it again.")
         return
@@ -96,6 +96,9 @@ def _torch() -> Iterator[Finding]:
         if "sennit" not in torch.distributed.Backend.backend_list:
             advice = "Unset TORCH_DEVICE_BACKEND_AUTOLOAD, or call sennit.torch.register()."
             yield Finding(topic, "warning", f"it did not load the backend by itself. {advice}")
+        if _releases.is_newer(torch.__version__):
+            advice = f"it is newer than Sennit knows ({_releases.KNOWN}). `sennit build` tests it."
+            yield Finding(topic, "warning", advice)
         topic = "torch adapter"
         if not compilation.is_built():
             yield Finding("compiler", "ok", shlex.join(compilation._compiler()))

@@ -3,8 +3,12 @@
 torch imports this module while it is itself being imported, so it must not import torch.
 """
 
+import os
 from datetime import timedelta
+from importlib import import_module
 from typing import TYPE_CHECKING
+
+from sennit.torch import _releases
 
 if TYPE_CHECKING:
     from torch._C import _distributed_c10d as c10d
@@ -14,6 +18,10 @@ __all__ = ["ProcessGroup", "register", "serves"]
 # The compiled adapter's name in sys.modules.
 ADAPTER_MODULE = "sennit_adapter"
 
+# The part that replaces other backends is last, so that it is installed only if all others are.
+_PARTS = ("_backend", "_patches", "_elastic", "_batches", "_flight_recorder", "_replacing")
+_registration_error: Exception | None = None
+
 
 def register() -> None:
     """Makes the backend known to torch.distributed. Safe to repeat.
@@ -22,18 +30,41 @@ def register() -> None:
     """
     import torch.distributed as dist
 
-    if dist.is_available() and "sennit" not in dist.Backend.backend_list:
-        from sennit.torch import (
-            _backend,
-            _batches,
-            _elastic,
-            _flight_recorder,
-            _patches,
-            _replacing,
+    if not dist.is_available() or "sennit" in dist.Backend.backend_list:
+        return
+    try:
+        for name in _PARTS:
+            import_module(f"sennit.torch.{name}").install()
+    except Exception as error:
+        import torch
+
+        if not _releases.is_newer(torch.__version__):
+            raise
+        _give_up(error)
+
+
+def _give_up(error: Exception) -> None:
+    """A torch that has changed too much must still be importable, and keep its own backends."""
+    import torch
+    import torch.distributed as dist
+
+    from sennit import _library, settings
+    from sennit.errors import Error
+
+    global _registration_error
+    _registration_error = error
+    problem = f"torch {torch.__version__} is newer than Sennit knows, and has changed ({error!r})"
+
+    def refuse(*_: object) -> None:
+        raise Error(
+            f"sennit: {problem}. Update Sennit, or use torch {_releases.KNOWN}.", "incompatible"
         )
 
-        for part in (_backend, _patches, _elastic, _replacing, _batches, _flight_recorder):
-            part.install()
+    if "sennit" not in dist.Backend.backend_list:
+        dist.Backend.register_backend("sennit", refuse, extended_api=True, devices=["cpu", "cuda"])
+    if os.environ.get("RANK", "0") == "0" and settings.flag("SENNIT_REPLACE"):
+        text = f"this job is not served by Sennit, though SENNIT_REPLACE is set: {problem}."
+        _library.core().sennit_detail_warn(text.encode(errors="backslashreplace"))
 
 
 def serves(group: object = None) -> bool:

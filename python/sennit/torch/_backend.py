@@ -102,7 +102,7 @@ def join(
     from sennit.torch import _compound_calls, _futures, _graphs
 
     timeout = _checked(store, rank, size, timeout)
-    adapter = _load_adapter(store)
+    adapter = _load_adapter(store, rank)
     _compound_calls.install()
     _futures.install()
     _graphs.install()
@@ -170,14 +170,17 @@ def _changed_world() -> Backend | None:
     return None
 
 
-def _load_adapter(store: Store) -> ModuleType:
+def _load_adapter(store: Store, rank: int) -> ModuleType:
     if ADAPTER_MODULE not in sys.modules:
-        from sennit.torch import compilation
+        from sennit.torch import _trial, compilation
 
-        if not compilation.is_built():
+        if _trial.is_needed() or not compilation.is_built():
             with _beating(store):
+                _trial.require()
                 compilation.build()
         compilation.load()
+        if _trial.is_needed() and rank == 0:
+            _trial.notice()
     return sys.modules[ADAPTER_MODULE]
 
 

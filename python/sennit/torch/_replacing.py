@@ -3,16 +3,19 @@
 import functools
 import os
 import re
+import sys
 from contextvars import ContextVar
+from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d
 from torch.distributed import ProcessGroup
 from torch.distributed import distributed_c10d as c10d
 
 from sennit import _library, settings
-from sennit.torch import _backend
+from sennit.torch import ADAPTER_MODULE, _backend, _releases
 from sennit.torch._backend import NAME, Request
 from sennit.torch._patches import Arguments, Original, wrap
 
@@ -21,6 +24,10 @@ _CLASSES = {"gloo": "ProcessGroupGloo", "nccl": "ProcessGroupNCCL"}
 
 # True while torch makes a group that Sennit does not replace, which must get torch's own backends.
 _is_left_alone = ContextVar("is_left_alone", default=False)
+
+# Why the ranks have agreed that Sennit cannot serve their newer torch: "" if it can, and None until
+# they have met.
+_trial_failure: str | None = None
 
 
 def install() -> None:
@@ -44,6 +51,30 @@ def _warn(what: str, why: str) -> None:
     _library.core().sennit_detail_warn(text.encode(errors="backslashreplace"))
 
 
+def _can_serve(store: Any, rank: int, size: int, timeout: object, is_alone: bool) -> bool:
+    """A newer torch must pass its trial on every rank, or all stay on torch's own backends."""
+    global _trial_failure
+    if not _releases.is_newer(torch.__version__):
+        return True
+    if _trial_failure is None:
+        if ADAPTER_MODULE in sys.modules:  # a group of Sennit's has formed already
+            return True
+        from sennit.torch import _trial
+
+        patience = timeout if isinstance(timeout, timedelta) else timedelta()
+        _trial_failure = (
+            _trial.own_failure() if is_alone else _trial.any_failure(store, rank, size, patience)
+        )
+        if _trial_failure and (rank == 0 or is_alone):
+            reason = _trial_failure.splitlines()[0].rstrip(".")
+            _warn(
+                "this job",
+                f"torch {torch.__version__} is newer than Sennit knows, and {reason}. It stays on"
+                " Gloo or NCCL. `sennit build` says more",
+            )
+    return not _trial_failure
+
+
 def _new_group(original: Original, arguments: Arguments) -> object:
     asked, is_on = arguments["backend"], _is_on()
     config = c10d.BackendConfig(asked)
@@ -53,6 +84,12 @@ def _new_group(original: Original, arguments: Arguments) -> object:
     if not is_on or not backends <= {*_RIVALS, NAME}:
         if is_on and backends & _RIVALS:
             _warn(f"a group that asks for {str(asked)!r}", "it also names another backend")
+        return _leave_alone(original, arguments)
+    place = (arguments.get(name) for name in ("store", "group_rank", "group_size", "timeout"))
+    store, rank, size, timeout = place
+    # Only the first group has every rank, and a group that awaits its members has none.
+    is_alone = bool(dist.is_initialized() or arguments.get("enable_reconfigure") or store is None)
+    if NAME not in backends and not _can_serve(store, rank or 0, size or 1, timeout, is_alone):
         return _leave_alone(original, arguments)
 
     # The options that are dropped here tune NCCL's communicators.
@@ -106,7 +143,7 @@ def _replace_constructor(rival: Any, label: str) -> None:
                 f"a subclass may rely on {rival.__name__}'s own methods",
             )
             return allocate(cls)
-        return _construct(label, *args, **kwargs)
+        return _construct(label, *args, **kwargs) or allocate(cls)
 
     rival.__new__ = staticmethod(new)
 
@@ -122,11 +159,17 @@ def _construct(
     enable_reconfigure: bool = False,
     **_tuning: object,
 ) -> object:
-    """Joins a group with the arguments of torch's constructors: options or a timeout."""
+    """Joins a group with the arguments of torch's constructors: options or a timeout.
+
+    Returns None if Sennit cannot serve this torch.
+    """
     if timeout is None:
         timeout = getattr(options, "_timeout", options)
     if timeout is None:
         timeout = c10d._get_default_timeout(dist.Backend(label))
+    awaits_reconfigure = enable_reconfigure or getattr(options, "enable_reconfigure", False)
+    if not _can_serve(store, rank, size, timeout, awaits_reconfigure):
+        return None
     request = Request(
         label=label,
         replaces=True,
@@ -134,7 +177,7 @@ def _construct(
         passes_for=_CLASSES[label],
         is_lazy=label == "nccl",
         replaces_nccl=label == "nccl",
-        awaits_reconfigure=enable_reconfigure or getattr(options, "enable_reconfigure", False),
+        awaits_reconfigure=awaits_reconfigure,
     )
     ranks = getattr(options, "global_ranks_in_group", ())
     name = getattr(options, "group_name", "") or _CLASSES[label]

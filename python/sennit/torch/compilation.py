@@ -14,7 +14,8 @@ import sys
 import sysconfig
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from stat import S_ISDIR
@@ -23,10 +24,10 @@ import torch
 
 import sennit
 from sennit import settings
-from sennit.torch import ADAPTER_MODULE
+from sennit.torch import ADAPTER_MODULE, _releases
 from sennit.torch.errors import BackendError
 
-OLDEST_TORCH, NEWEST_TORCH = (2, 11), (2, 15)
+OLDEST_TORCH, NEWEST_TORCH = _releases.OLDEST, _releases.NEWEST
 
 _PACKAGE = Path(sennit.__file__).parent
 _SOURCE = _PACKAGE / "torch" / "adapter"
@@ -67,25 +68,32 @@ def build() -> Path:
     if _is_whole(target):
         return target
     if target.exists():
-        _say(f"{target} is damaged")
+        say(f"{target} is damaged")
     compiler = _compiler()
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with target.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not _is_whole(target):
-                _compile(compiler, target)
-    except OSError as error:
-        raise BackendError(
-            f"sennit: cannot build the torch adapter in {target.parent}: {error}.\n"
-            "Set SENNIT_CACHE to a folder that you can write to."
-        ) from None
+    with locked(target.with_suffix(".lock")):
+        if not _is_whole(target):
+            _compile(compiler, target)
     return target
 
 
-def load() -> None:
+@contextmanager
+def locked(lock: Path) -> Iterator[None]:
+    """Lets one process at a time write to the cache, in which `lock` lies."""
+    try:
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        with lock.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise BackendError(
+            f"sennit: cannot build the torch adapter in {lock.parent}: {error}.\n"
+            "Set SENNIT_CACHE to a folder that you can write to."
+        ) from None
+
+
+def load(path: Path | None = None) -> None:
     """Imports the adapter, which must have been built."""
-    path = library()
+    path = path or library()
     spec = spec_from_file_location(ADAPTER_MODULE, path)
     assert spec is not None and spec.loader is not None
     # The adapter finds the core and torch among the loaded libraries. It holds no path to either,
@@ -145,13 +153,10 @@ def _private_folder() -> Path:
 
 
 def _require_supported_torch() -> None:
-    release = tuple(int(number) for number in torch.__version__.split(".")[:2])
-    if not OLDEST_TORCH <= release <= NEWEST_TORCH:
-        oldest, newest = ("{}.{}".format(*bound) for bound in (OLDEST_TORCH, NEWEST_TORCH))
+    if _releases.of(torch.__version__) < OLDEST_TORCH:
         raise BackendError(
-            f"sennit: torch {torch.__version__} is not supported: Sennit {sennit.__version__} needs"
-            f" torch {oldest} to {newest}.\nInstall one of those, as with"
-            f" `pip install 'torch>={oldest},<={newest}.99'`.",
+            f"sennit: torch {torch.__version__} is too old: Sennit {sennit.__version__} needs torch"
+            f" {_releases.KNOWN}, or later.\nRun `pip install --upgrade torch`.",
             "incompatible",
         )
     if not torch.compiled_with_cxx11_abi():
@@ -199,7 +204,7 @@ def _compile(compiler: list[str], target: Path) -> None:
         *(f"-l{name}" for name in ("sennit", "c10", "torch_cpu", "torch_python")),
         *("-o", str(partial)),
     ]
-    _say(f"compiling the adapter for torch {torch.__version__}, once. This takes up to a minute.")
+    say(f"compiling the adapter for torch {torch.__version__}, once. This takes up to a minute.")
     start = time.monotonic()
     try:
         result = subprocess.run(
@@ -217,10 +222,10 @@ def _compile(compiler: list[str], target: Path) -> None:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
-    _say(f"compiled in {time.monotonic() - start:.0f} s, and kept in {target.parent}")
+    say(f"compiled in {time.monotonic() - start:.0f} s, and kept in {target.parent}")
 
 
-def _say(news: str) -> None:
+def say(news: str) -> None:
     # Standard error may be closed or broken, and print() takes None for standard output.
     if sys.stderr is not None:
         with suppress(OSError, ValueError):

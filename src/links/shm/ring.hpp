@@ -16,6 +16,10 @@ namespace sennit {
 // A record takes whole cache lines, called cells. Its first word, the stamp, is written last and
 // encodes the record's position in the stream. The reader polls the stamp, so a small record costs
 // one cache miss: its flag, its header and its data arrive together.
+//
+// Nothing here relies on x86's ordering. The stamp's release covers the record, any block that it
+// lends, and the writer's reads of any block that it returns. The release of `read_position` covers
+// the reader's use of the cells. Sleeping and waking have a full fence on each side.
 struct RingMemory {
   static constexpr std::size_t kCellSize = 64;
   static constexpr std::uint32_t kCells = 512;
