@@ -38,31 +38,37 @@ def bench(
     operations: Annotated[
         list[str] | None,
         typer.Argument(
+            metavar="[OPERATION]...",
             help="From all_reduce, broadcast, all_gather, reduce_scatter, all_to_all and ping_pong,"
             " which run by default, and reduce, gather, scatter and barrier.",
             show_default=False,
         ),
     ] = None,
-    ranks: Annotated[int, typer.Option(help="How many processes to run.")] = 2,
-    link: Annotated[str | None, typer.Option(help="The link to use: shm, rdma or tcp.")] = None,
+    ranks: Annotated[int, typer.Option(metavar="N", help="How many processes to run.")] = 2,
+    link: Annotated[
+        str | None, typer.Option(metavar="shm|rdma|tcp", help="The only link to use.")
+    ] = None,
     device: Annotated[
-        str, typer.Option(help="Where the buffers are: cpu, or cuda for the GPUs in turn.")
+        str,
+        typer.Option(metavar="cpu|cuda", help="Where the buffers are. Ranks take GPUs in turn."),
     ] = "cpu",
-    dtype: Annotated[str, typer.Option(help="The type of the elements.")] = "float32",
+    dtype: Annotated[
+        str, typer.Option(metavar="NAME", help="The type of the elements.")
+    ] = "float32",
     sizes: Annotated[
         list[str] | None,
         typer.Option(
             metavar="LIST",
             help="Bytes in a rank's largest buffer, such as 8,1k,4 MiB. K, KB and KiB are all 1024."
-            " A range such as 1K..1M goes up by doubling.",
-            show_default="8,1K,16K,256K,4M,64M",
+            " A range such as 1K..1M goes up by doubling.  [default: 8,1K,16K,256K,4M,64M]",
         ),
     ] = None,
     plain: Annotated[
         bool, typer.Option("--plain", help="Print only the operation, bytes and microseconds.")
     ] = False,
     plot: Annotated[
-        Path | None, typer.Option(help="Also draw the results in this .png, .svg or .pdf file.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Also draw the results in this .png, .svg or .pdf file."),
     ] = None,
 ) -> None:
     """Time Sennit's calls between processes on this host, and check their results."""

@@ -66,6 +66,7 @@ void Workspaces::write(CollectiveScript& script, const Plan& plan, bool has_met)
   phase.longest = rounds_for(plan.longest, ranks * kVectorBytes) * kVectorBytes;
   const auto shares_of = [&](Region whole) {
     std::vector<Region> shares;
+    shares.reserve(ranks);
     for (std::size_t rank = 0; rank < ranks; ++rank) {
       shares.push_back(whole.window(rank * phase.longest, phase.longest));
     }

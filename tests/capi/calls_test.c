@@ -133,10 +133,11 @@ static int store_that_fails(void* context, const char* key, const void* value, s
   return context == NULL && key != NULL && value != NULL && length > 0 ? 42 : 1;
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): the type is sennit_store's */
 static int store_of_nothing(void* context, const char* key, int64_t patience_ms, const void** value,
                             size_t* length) {
-  return context != NULL || key == NULL || patience_ms < 0 || value == NULL || length == NULL;
+  *value = NULL;
+  *length = 0;
+  return context != NULL || key == NULL || patience_ms < 0;
 }
 
 static void test_other_groups(sennit_group* world, int rank) {

@@ -19,9 +19,17 @@ add_executable(test_cuda collectives_test.cpp conformance_test.cpp diagnosis_tes
 target_link_libraries(test_cuda PRIVATE sennit_core test_support)
 set_target_properties(test_cuda PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_dependencies(test_cuda test_gpu test_nccl sennit-gpu-probe)
-add_custom_command(TARGET test_cuda POST_BUILD
-                   COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE:sennit-gpu-probe>
-                           $<TARGET_FILE_DIR:test_cuda>/sennit-gpu-probe)
+if(CMAKE_CROSSCOMPILING)
+  # An emulated program can start another only through the emulator.
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+  file(GENERATE OUTPUT sennit-gpu-probe
+       CONTENT "#!/bin/sh\nexec ${emulator} '$<TARGET_FILE:sennit-gpu-probe>' \"$@\"\n"
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+else()
+  add_custom_command(TARGET test_cuda POST_BUILD
+                     COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE:sennit-gpu-probe>
+                             $<TARGET_FILE_DIR:test_cuda>/sennit-gpu-probe)
+endif()
 add_test(NAME cuda COMMAND test_cuda)
 set_tests_properties(cuda PROPERTIES TIMEOUT 600)
 

@@ -14,7 +14,9 @@ using detail::ObjectCall;
 // Some are empty, and some too long to be relayed or sent eagerly.
 std::string object_for(int from, int to) {
   constexpr std::array<std::size_t, 4> kLengths{0, 3, 2000, 100'000};
-  return std::string(kLengths[(from + (2 * to) + 1) % 4], static_cast<char>('a' + (from * 5) + to));
+  std::string object;
+  object.append(kLengths[(from + (2 * to) + 1) % 4], static_cast<char>('a' + (from * 5) + to));
+  return object;
 }
 
 std::string text_in(const detail::Object& object) {

@@ -1,5 +1,6 @@
 """Sennit works outside the checkout, however it was installed, and exports only its API."""
 
+import os
 import re
 import shutil
 import site
@@ -97,16 +98,27 @@ def sdist(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    run(*PIP, "wheel", *OFFLINE, "--wheel-dir", folder, ROOT)
-    return next(folder.iterdir())
+def wheel():
+    """The manylinux wheel for this Python. The script that builds it fetches its tools."""
+    tag = (
+        "cp312-abi3"
+        if sys.version_info >= (3, 12)
+        else "cp{0}{1}-cp{0}{1}".format(*sys.version_info)
+    )
+    found = list(
+        (ROOT / "dist").glob(
+            f"sennit-{sennit.__version__}-{tag}-manylinux_2_28_{os.uname().machine}.whl"
+        )
+    )
+    if not found:
+        pytest.skip("needs the wheels: run scripts/wheel")
+    return found[0]
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-def test_the_ddp_example_runs_when_installed_from(source, request, tmp_path):
+def test_the_readmes_example_runs_when_installed_from(source, request, tmp_path):
     python = environment_in(tmp_path / "environment")
     package = f"git+{ROOT.as_uri()}" if source == "git" else request.getfixturevalue(source)
     run(python, *PIP[1:], "install", *OFFLINE, package)
@@ -114,21 +126,31 @@ def test_the_ddp_example_runs_when_installed_from(source, request, tmp_path):
         python, "-c", "import sennit; print(sennit.Group and sennit.__file__)", cwd=tmp_path
     )
     assert where.startswith(str(tmp_path))
-    example = shutil.copy(ROOT / "examples/ddp_digits.py", tmp_path)
-    options = ["--backends", "sennit", "--epochs", "5"]
-    output = run(*launch("torchrun", 2), python, example, *options, cwd=tmp_path)
-    assert float(re.search(r"accuracy ([\d.]+)%", output)[1]) > 85
+    (example,) = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "README.md").read_text())
+    # An error crosses from the core to the adapter, which may have another C++ runtime.
+    mistake = "try: dist.all_reduce(torch.ones(1 + dist.get_rank()))\n"
+    mistake += "except RuntimeError as error: print(error.cause, error.ranks, error)\n"
+    (tmp_path / "example.py").write_text(example + mistake)
+    output = run(*launch("torchrun", 2), python, "example.py", cwd=tmp_path)
+    assert output.count("ranks disagree about call #2") == 2
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-def test_the_numpy_example_and_the_doctor_run_without_torch(wheel, tmp_path):
-    assert all(name.startswith("sennit") for name in zipfile.ZipFile(wheel).namelist())
+def test_a_wheel_needs_neither_torch_nor_a_compiler(wheel, tmp_path):
+    names = zipfile.ZipFile(wheel).namelist()
+    assert all(name.startswith("sennit") for name in names)
     python = environment_in(tmp_path / "environment", "numpy rich typer")
     run(*PIP, "--python", python, "install", *OFFLINE, wheel)
-    example = shutil.copy(ROOT / "examples/numpy_kmeans.py", tmp_path)
-    assert "2 ranks clustered" in run(*launch("Slurm's variables", 2), python, example)
-    assert re.search(r"torch +not installed", run(python.with_name("sennit"), "doctor"))
+    bare = {"PATH": python.parent, "cwd": tmp_path}
+    for name in ("numpy_kmeans.py", "manager_workers.py"):
+        shutil.copy(ROOT / "examples" / name, tmp_path)
+    assert "1 ranks clustered" in run(python, "numpy_kmeans.py", RANK=0, WORLD_SIZE=1, **bare)
+    assert "9592 primes" in run(python, "manager_workers.py", **bare)
+    assert re.search(r"torch +not installed", run("sennit", "doctor", **bare))
+    assert "all_reduce" in run("sennit", "bench", "all_reduce", "--sizes", "1 KiB", **bare)
+    assert "No job" in run("sennit", "status", **bare)
+    assert "protocol" in run("sennit", "--version", **bare)
 
 
 @pytest.fixture(scope="module")

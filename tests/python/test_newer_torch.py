@@ -12,10 +12,11 @@ JOB = """
 import os, sys, torch, torch.distributed as dist, sennit, sennit.torch
 torch.__version__ = "3.0.0a1+next"
 folder, backend, *compilers = sys.argv[1:]
+store = f"file://{folder}/store{os.getpid()}"
 rank = int((child := os.fork()) == 0)
 os.environ.update(CXX=compilers[rank], SENNIT_CACHE=f"{folder}/cache{rank}", SENNIT_REPLACE="1")
 try:
-    dist.init_process_group(backend, f"file://{folder}/store{child and os.getpid() or os.getppid()}", world_size=2, rank=rank)
+    dist.init_process_group(backend, store, world_size=2, rank=rank)
     dist.all_reduce(x := torch.tensor([10**rank]), group=dist.new_group([0, 1]))
     dist.barrier()
     print(f"sum {x.item()} on Sennit: {sennit.torch.serves()}", flush=True)

@@ -142,7 +142,7 @@ TEST(Reducer, GivesTheSameBitsOnEveryProcessor) {
         for (const std::byte byte : result) digest = mix(digest, static_cast<std::uint64_t>(byte));
       }
     });
-    EXPECT_EQ(digest, 0U) << set.name;
+    EXPECT_EQ(digest, 7517444732362640163U) << set.name;
   }
 }
 

@@ -62,7 +62,8 @@ struct Holdings {
 void expect_no_leak(bool keeps_a_group_open, int cycles) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
   if (const char* wanted = std::getenv("LEAK_CYCLES")) cycles = std::stoi(wanted);
-  const auto outcomes = Processes{{{0, 0, 1}}}.run([=](Rank& own) {
+  // Under qemu a cycle takes a tenth of a second.
+  const auto outcomes = Processes{.job = {{0, 0, 1}}, .patience = 5min}.run([=](Rank& own) {
     if (keeps_a_group_open) own.join("kept", {0, 1, 2});
     store::FileStore files = own.store();
     const auto cycle = [&](int count) {

@@ -21,11 +21,16 @@ _SIGNS_OF_A_JOB = ("RANK", "WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SL
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON.")] = False,
     timeout: Annotated[
-        float, typer.Option(min=1, max=86400, help="Seconds to wait for a rank or a link.")
+        float,
+        typer.Option(
+            min=1, max=86400, metavar="SECONDS", help="Seconds to wait for a rank or a link."
+        ),
     ] = 30,
     address: Annotated[
         str | None,
-        typer.Option(help="Where a job's ranks meet: tcp://host:port or file://directory."),
+        typer.Option(
+            metavar="URL", help="Where a job's ranks meet: tcp://host:port or file://directory."
+        ),
     ] = None,
 ) -> None:
     """Check this machine, and say how to mend each fault.

@@ -13,7 +13,8 @@ _MOST_ITEMS = 2**31 - 1  # XLA gives MPI an int
 
 # "%name = f32[2,3]{1,0} all-reduce(%operand), ...", or likewise with a tuple of shapes.
 _COLLECTIVE = re.compile(
-    r"= (\S.*?) (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?:-start)?\((.*)"
+    r"= (\S.*?) (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)"
+    r"(?:-start)?\((.*)"
 )
 _SHAPE = re.compile(r"[a-z]+(\d*)\w*\[([\d,]*)\]")
 _LISTED = re.compile(r"replica_groups=\{(\{[\d,{} ]*\})\}")
@@ -81,7 +82,7 @@ def _check_size(name: str, shapes: str) -> None:
         item = max(int(bits or 8) // 8, 1) if in_bytes else 1
         if math.prod(_numbers(extents)) * item > _MOST_ITEMS:
             raise Error(
-                f"sennit: a program's {name} has 2^31 {'bytes' if in_bytes else 'elements'} or more,"
-                f" which XLA cannot pass to Sennit. Split the array. {GLOO}",
+                f"sennit: a program's {name} has 2^31 {'bytes' if in_bytes else 'elements'} or"
+                f" more, which XLA cannot pass to Sennit. Split the array. {GLOO}",
                 "invalid_argument",
             )

@@ -36,7 +36,8 @@ class Rehearsals:
             if len(set(ranks)) < len(ranks):
                 raise Error(
                     "sennit: a collective spans several CPU devices of one process, but JAX on"
-                    f" Sennit serves one for each. Start a process for each device. {_programs.GLOO}",
+                    f" Sennit serves one for each. Start a process for each device."
+                    f" {_programs.GLOO}",
                     "invalid_argument",
                 )
             if self._rank not in ranks or members in self._done:

@@ -18,14 +18,21 @@ from sennit.report.trace import write_trace
 def report(
     folder: Annotated[
         Path,
-        typer.Argument(help="The folder of the records.", envvar="SENNIT_RECORD", readable=False),
+        typer.Argument(
+            metavar="FOLDER",
+            help="The folder of the records.",
+            envvar="SENNIT_RECORD",
+            readable=False,
+        ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
     trace: Annotated[
-        Path | None, typer.Option(help="Write the calls to this file, for ui.perfetto.dev.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the calls to this file, for ui.perfetto.dev."),
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw ranks against time in this PNG, SVG or PDF file.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw ranks against time in this PNG, SVG or PDF file."),
     ] = None,
 ) -> None:
     """Say who died, who was absent, where ranks disagreed and who was slow.

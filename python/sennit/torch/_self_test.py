@@ -8,6 +8,7 @@ import sys
 import tempfile
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -41,7 +42,8 @@ def check_calls(rank: int) -> None:
     dist.recv(x, 1 - rank)
     expect(x, [11 - 10 * rank, 12 - 10 * rank])
     expect(sending is not None and sending.wait(), True)
-    dist.barrier(dist.new_group([0, 1]))
+    subgroup: Any = dist.new_group([0, 1])
+    dist.barrier(subgroup)
 
     model = torch.nn.Linear(2, 1, bias=False)
     parallel = torch.nn.parallel.DistributedDataParallel(model)

@@ -33,9 +33,9 @@ def require(*, afresh: bool = False) -> None:
     """Raises unless this torch is a known one, or passes."""
     if is_needed() and (reason := _try(afresh) if afresh else own_failure()):
         raise BackendError(
-            f"sennit: Sennit {sennit.__version__} does not work with torch {torch.__version__}, which"
-            f" is newer than it knows. Update Sennit, or use torch {_releases.KNOWN}. `sennit build`"
-            f" tries again.\n{reason}",
+            f"sennit: Sennit {sennit.__version__} does not work with torch {torch.__version__},"
+            f" which is newer than it knows. Update Sennit, or use torch {_releases.KNOWN}."
+            f" `sennit build` tries again.\n{reason}",
             "incompatible",
         )
 
