@@ -16,6 +16,10 @@ struct SocketFault {
 
 class ABrokenConnection : public testing::TestWithParam<SocketFault> {
  protected:
+  void SetUp() override {
+    if (GetParam().apply != black_hole_socket) return;
+    SENNIT_SKIP_UNDER_QEMU("TCP_INFO");
+  }
   static Processes two(const Environment& environment = {}) {
     return {{placed(2, 2), {.timeout = 5min}, environment}};
   }
@@ -99,6 +103,7 @@ TEST_P(ABrokenConnection, ToAFrozenRankIsNeitherADeathNorAnOutage) {
 }
 
 TEST(ALinkThatCannotBeMended, IsNotCalledADeadlock) {
+  SENNIT_SKIP_UNDER_QEMU("TCP_INFO");
   const auto outcomes = Processes{{placed(2, 2)}}.run_joined([](Rank& own, Group& world) {
     check_sum(world);
     for (const int socket : descriptors("socket:")) {
@@ -169,6 +174,7 @@ TEST_F(TwoHosts, KeepIdleConnectionsAliveThroughAFirewall) {
 }
 
 TEST_F(TwoHosts, HealThoughOnlyOneAcceptsConnections) {
+  SENNIT_SKIP_UNDER_QEMU("TCP_INFO");
   network->connect();
   for (const std::string verdict : {"drop", "reject with tcp reset"}) {
     network->firewall(1, kRefuseConnections + verdict);

@@ -114,6 +114,7 @@ TEST_F(TwoHosts, AvoidAPathThatLosesLargePackets) {
 }
 
 TEST_F(TwoHosts, ReportACutLinkLongBeforeTheTimeout) {
+  SENNIT_SKIP_UNDER_QEMU("TCP_INFO");
   network->connect();
   const auto outcomes = run(2, {{"SENNIT_UNREACHABLE_SECONDS", "1"}}, [this](Rank& own) {
     sum(own);
@@ -127,6 +128,7 @@ TEST_F(TwoHosts, ReportACutLinkLongBeforeTheTimeout) {
 }
 
 TEST_F(TwoHosts, TellACutLinkFromAFrozenRankAtTheTimeout) {
+  SENNIT_SKIP_UNDER_QEMU("TCP_INFO");
   network->connect();
   const auto outcomes = run(2, {}, [this](Rank& own) {
     sum(own);

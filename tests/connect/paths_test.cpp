@@ -62,6 +62,7 @@ TEST_F(TwoInterfaces, LeaveOneThatIsTooSlowToHelp) {
 
 // At 64 kbit/s, a single frame would outlast the test's patience.
 TEST_F(TwoInterfaces, AreNotHeldUpByOneThatTurnsSlow) {
+  SENNIT_SKIP_UNDER_QEMU("TCP_INFO");
   // One round would outlast the test on the slow path. Each takes seconds under ThreadSanitizer.
 #ifdef __SANITIZE_THREAD__
   constexpr int kRounds = 1;
@@ -81,6 +82,7 @@ TEST_F(TwoInterfaces, AreNotHeldUpByOneThatTurnsSlow) {
 }
 
 TEST_F(TwoInterfaces, NameADeathThoughThePathInUseHasGoneSilent) {
+  SENNIT_SKIP_UNDER_QEMU("TCP_INFO");
   expect_blame(run(2, {},
                    [this](Rank& own) {
                      Group& world = own.join();
@@ -172,6 +174,7 @@ class AFailingInterface : public TwoInterfaces, public testing::WithParamInterfa
 INSTANTIATE_TEST_SUITE_P(, AFailingInterface, testing::Values(4, 1 << 20));
 
 TEST_P(AFailingInterface, IsLeftWithOneWarningAndTakenBack) {
+  SENNIT_SKIP_UNDER_QEMU("TCP_INFO");
   for (const std::string how : {"drop", "reject", "down"}) {
     const auto outcomes = run(2, {{"SENNIT_LOG", "info"}}, [&](Rank& own) {
       Group& world = own.join();
@@ -203,6 +206,7 @@ TEST_P(AFailingInterface, IsLeftWithOneWarningAndTakenBack) {
 }
 
 TEST_F(TwoInterfaces, ServeInPlaceOfANamedOneOnlyWhileThatIsDown) {
+  SENNIT_SKIP_UNDER_QEMU("TCP_INFO");
   expect_returned(run(2, {{"NCCL_SOCKET_IFNAME", "net1"}}, [this](Rank& own) {
     sum(own);
     Group& world = own.groups.front();
@@ -214,6 +218,7 @@ TEST_F(TwoInterfaces, ServeInPlaceOfANamedOneOnlyWhileThatIsDown) {
 }
 
 TEST_F(TwoHosts, MakeSeveralConnectionsOnAFastInterface) {
+  SENNIT_SKIP_UNDER_QEMU("SIOCETHTOOL");
   EXPECT_EQ(connections_for(0), 1U);
   EXPECT_EQ(connections_for(25'000), 1U);
   EXPECT_EQ(connections_for(400'000), 4U);
