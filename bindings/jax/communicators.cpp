@@ -70,6 +70,16 @@ void rehearse(std::vector<int> members, std::int64_t tag) {
   state().expected = &made;
 }
 
+bool end_rehearsal() {
+  const std::scoped_lock lock(state().mutex);
+  state().expected = nullptr;
+  bool has_run = true;
+  for (Communicator& communicator : state().communicators) {
+    if (communicator.is_rehearsed.exchange(false)) has_run = false;
+  }
+  return has_run;
+}
+
 Communicator& split(int key) {
   std::unique_lock lock(state().mutex);
   Communicator* expected = std::exchange(state().expected, nullptr);

@@ -32,9 +32,10 @@ struct Communicator {
   std::int64_t tag = 0;
 
   std::atomic<std::thread::id> user{};  // the thread that is in a call, or has requests pending
+  std::atomic<bool> is_rehearsed =
+      false;  // the next collective is the rehearsal's, and does nothing
   // Only `user` touches these.
   int uses = 0;
-  bool is_rehearsed = false;      // the next collective is the rehearsal's, and does nothing
   sennit_group* group = nullptr;  // made by the first real collective
 };
 
@@ -42,6 +43,8 @@ void set_world(sennit_group* group);
 sennit_group* world();
 // Says that XLA's next request is for `members`.
 void rehearse(std::vector<int> members, std::int64_t tag);
+// Returns false, and expects nothing more, unless XLA has made that request and one collective.
+[[nodiscard]] bool end_rehearsal();
 // Answers that request. The communicator lasts as long as the process.
 Communicator& split(int key);
 

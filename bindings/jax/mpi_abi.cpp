@@ -2,7 +2,6 @@
 #include "mpi_abi.hpp"
 
 #include <memory>
-#include <utility>
 
 namespace sennit::jax {
 namespace {
@@ -45,7 +44,7 @@ template <class Body>
 int collective(Handle handle, const Body& body) {
   Communicator* communicator = entered(handle);
   if (communicator == nullptr) return kFailure;
-  if (std::exchange(communicator->is_rehearsed, false)) return leave(*communicator, SENNIT_OK);
+  if (communicator->is_rehearsed.exchange(false)) return leave(*communicator, SENNIT_OK);
   const sennit_status joined = join(*communicator);
   return leave(*communicator, joined == SENNIT_OK ? body(communicator->group) : joined);
 }
@@ -64,11 +63,12 @@ int posting(Handle handle, Handle* request, const Body& body) {
 
 }  // namespace
 
-// These three are for sennit.jax.
+// These four are for sennit.jax.
 MPI_EXPORT void sennit_jax_set_world(sennit_group* group) { set_world(group); }
 MPI_EXPORT void sennit_jax_rehearse(const int* members, int count, std::int64_t tag) {
   rehearse({members, members + count}, tag);
 }
+MPI_EXPORT int sennit_jax_end_rehearsal() { return end_rehearsal() ? kSuccess : kFailure; }
 MPI_EXPORT void sennit_jax_abort() { fail("the program has ended with an exception"); }
 
 MPI_EXPORT const int mpiabi_version_major = 2;

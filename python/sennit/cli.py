@@ -19,10 +19,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(status)
-app.command()(report)
-app.command()(doctor)
-app.command()(bench)
+app.command(short_help="Show what each rank of a running job is doing.")(status)
+app.command(short_help="Say why a recorded job died or was slow.")(report)
+app.command(short_help="Check this machine, or every link of a job.")(doctor)
+app.command(short_help="Time calls between processes on this host.")(bench)
 
 
 def _built_in() -> dict[str, str]:

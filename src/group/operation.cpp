@@ -80,6 +80,7 @@ bool Operation::wait(Duration limit) {
 
 bool Operation::await(Duration limit) {
   const Waiter waiter(*this);
+  is_wait_timed = limit < kForever;
   const WaitHooks& hooks = member.hooks();
   const bool has_hooks = hooks.check_interrupt != nullptr || hooks.call_site != nullptr;
   const Duration first = has_hooks ? std::min(limit, kFirstHookTime) : limit;

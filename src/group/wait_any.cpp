@@ -93,7 +93,8 @@ bool await_any(std::span<const Work* const> works, Duration limit) {
   const Engine::Guard guard(engine);
   AnyWait wait(std::move(calls));
   Operation& shown = wait.shown();
-  if (shown.envelope != nullptr && limit < kForever) {
+  shown.is_wait_timed = limit < kForever;
+  if (shown.envelope != nullptr && shown.is_wait_timed) {
     shown.timeout = std::max(shown.timeout, limit + kHookPeriod);
   }
   for (bool is_first = true;; is_first = false) {

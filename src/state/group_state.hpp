@@ -22,10 +22,11 @@ struct Callers {
     return is_sequence(lane) && by_sequence[index_of(lane)] != 0 ? by_sequence[index_of(lane)]
                                                                  : any;
   }
-  static auto fields(auto& self) { return std::tie(self.any, self.by_sequence); }
+  static auto fields(auto& self) { return std::tie(self.any, self.by_sequence, self.are_several); }
 
   std::uint64_t any = 0;
   std::array<std::uint64_t, kSequences> by_sequence{};
+  bool are_several = false;  // more than one thread has made calls
 };
 
 // A Member writes this, and the watch reads it and sets `failure`. The engine's lock guards it, but
@@ -52,7 +53,8 @@ struct GroupState {
         channels(router, roster.rank, roster.size(), std::move(reach)) {}
 
   void note_caller(Lane lane) {
-    callers.any = this_thread();
+    const std::uint64_t last = std::exchange(callers.any, this_thread());
+    if (last != callers.any && last != 0) callers.are_several = true;
     if (is_sequence(lane)) callers.by_sequence[index_of(lane)] = callers.any;
   }
   // Returns the collective that is running in `place`, or null. Also null if that is no place.

@@ -65,7 +65,8 @@ struct PendingCall : Chained<PendingCall> {
   // That thread waits for any one of these calls, and so does not depend on this one alone.
   std::span<const Alternative> alternatives;
   bool is_blocking = false;
-  bool may_give_up = false;  // it is a probe with a timeout of its own
+  bool may_give_up = false;    // it is a probe with a timeout of its own
+  bool is_wait_timed = false;  // the latest wait for it has a limit, after which its thread goes on
   bool has_callback = false;
   bool blocks_stream = false;   // a send or a receive at whose gate a GPU is waiting
   bool is_queued_send = false;  // a send that is enqueued, and that its GPU has not reached

@@ -87,6 +87,8 @@ class Trace {
     const auto [absent, is_new] = absent_.try_emplace(hop.call());
     if (is_new) absent->second = absent_from(hop);
     path_.push_back(hop);
+    const View* view = view_of(hop.who.process, hop.group);
+    if (hop.wait->is_timed || (view != nullptr && view->threads.are_several)) may_go_on_ = true;
     if (is_new) {
       for (const Wait::Target& target : absent->second) visit(target);
     } else {
@@ -104,8 +106,8 @@ class Trace {
     if (hop.wait->has_more_targets && hop.wait->call.number == 0 &&
         swept_.insert(hop.group).second) {
       for (const auto& [process, report] : evidence_.reports) {
-        const View* view = report.view_of(hop.group);
-        if (view != nullptr && process != hop.who.process) visit({process, view->global_rank});
+        const View* other = report.view_of(hop.group);
+        if (other != nullptr && process != hop.who.process) visit({process, other->global_rank});
       }
     }
     path_.pop_back();
@@ -257,6 +259,7 @@ class Trace {
   [[nodiscard]] Blame blame_culprits(Cause cause) const {
     Blame blame{cause, {}, {}, {}};
     blame.has_only_gone =
+        !may_go_on_ &&
         std::ranges::count(culprits_, Cause::dead, &Culprit::cause) == std::ssize(culprits_);
     std::vector<const Culprit*> found;
     for (const Culprit& culprit : culprits_) {
@@ -293,9 +296,13 @@ class Trace {
     return blame;
   }
 
-  [[nodiscard]] const CallProgress* progress_of(ProcessId process, std::uint64_t group) const {
+  [[nodiscard]] const View* view_of(ProcessId process, std::uint64_t group) const {
     const auto report = evidence_.reports.find(process);
-    const View* view = report != evidence_.reports.end() ? report->second.view_of(group) : nullptr;
+    return report != evidence_.reports.end() ? report->second.view_of(group) : nullptr;
+  }
+
+  [[nodiscard]] const CallProgress* progress_of(ProcessId process, std::uint64_t group) const {
+    const View* view = view_of(process, group);
     return view != nullptr ? &view->progress : nullptr;
   }
 
@@ -400,6 +407,7 @@ class Trace {
   std::set<ProcessId> visited_;
   std::set<std::uint64_t> swept_;  // groups whose members have all been visited
   std::vector<Culprit> culprits_;
+  bool may_go_on_ = false;  // some rank that waits has a limit to its wait, or another thread
   std::vector<Hop> cycle_;
 };
 

@@ -58,7 +58,7 @@ struct Wait {
 
   static auto fields(auto& self) {
     return std::tie(self.call, self.lane, self.milliseconds, self.thread, self.site, self.targets,
-                    self.is_joining, self.is_in_nccl, self.has_more_targets);
+                    self.is_joining, self.is_in_nccl, self.has_more_targets, self.is_timed);
   }
 
   Record call;
@@ -70,6 +70,7 @@ struct Wait {
   bool is_joining = false;
   bool is_in_nccl = false;        // see PendingCall
   bool has_more_targets = false;  // a report lists only the first few
+  bool is_timed = false;          // the thread goes on by itself after a while
 };
 
 // One process's part in one group.

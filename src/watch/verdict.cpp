@@ -134,7 +134,7 @@ void judge(Watch& watch, WatchedGroup& group, PendingCall& call, const Evidence&
   const std::string what = describe(wait, roster.name);
   blame.details += other_tag;
   // A manager whose other workers all wait for it could only wait for a dead one until its timeout.
-  if (blame.has_only_gone && takes_any(call) && call.is_blocking && !call.may_give_up) {
+  if (blame.has_only_gone && takes_any(call) && call.is_blocking) {
     if (auto failure = departure_failure(evidence, what, wait.lane, dead_ranks(evidence))) {
       return fail(std::move(*failure));
     }

@@ -55,6 +55,7 @@ Wait WatchedGroup::wait_of(const PendingCall& call, Instant now) const {
   Wait wait{call.record,         call.lane, static_cast<std::uint64_t>(waited / 1ms),
             call.waiting_thread, call.site, {}};
   wait.is_in_nccl = call.is_in_nccl;
+  wait.is_timed = call.is_wait_timed;
   // A thread that waits for a body waits for the collectives that the body makes.
   if (call.record.number != 0) {
     for (const PendingCall& body : state.pending) {

@@ -64,6 +64,15 @@ if rank < 3:
     part = Mesh(np.array(jax.devices()[:3]), ("i",))
     np.testing.assert_array_equal(on_each(lambda x: lax.psum(x, "i"), part), (a + b) + c)
 
+
+def along_both(x):
+    return lax.all_gather(2 * x, "j", tiled=True), lax.psum(2 * lax.psum(x, "j"), "i")
+
+
+column = Mesh(np.array(jax.devices()).reshape(4, 1), ("i", "j"))
+for got, wanted in zip(on_each(along_both, column), (inputs[rank], total), strict=True):
+    np.testing.assert_array_equal(got, 2 * wanted)
+
 # XLA chooses these collectives. The meshes share some of their groups, and not others.
 table = np.arange(64.0).reshape(8, 8) ** 2
 for order in ([0, 1, 2, 3], [0, 1, 3, 2], [0, 2, 3, 1]):

@@ -62,6 +62,28 @@ sync_global_devices("second")
     assert re.search(r"sennit: rank 1 .* aborted", run_programs(*commands, env=ENV, status=1)[0])
 
 
+def test_collectives_on_two_devices_of_one_process_are_refused():
+    program = f"""{INSTALL}
+import sys, jax, numpy as np, pytest
+from jax.sharding import Mesh, PartitionSpec
+address, rank = "127.0.0.1:{free_port()}", int(sys.argv[1])
+jax.config.update("jax_num_cpu_devices", 2)
+jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+def prepare(devices):
+    mesh, spec = Mesh(devices, ("process", "local")), PartitionSpec("process", "local")
+    mapped = jax.shard_map(mesh=mesh, in_specs=spec, out_specs=spec)
+    psum = jax.jit(mapped(lambda x: jax.lax.psum(x, "process")))
+    psum.lower(jax.ShapeDtypeStruct((2, 2), np.float32)).compile()
+grid = np.array(jax.devices()).reshape(2, 2)
+prepare(grid[:, :1])
+for devices in (grid, grid[:, 1:]):
+    pytest.raises(sennit.Error, prepare, devices).match("several CPU devices")
+print("refused")
+"""
+    commands = ([sys.executable, "-c", program, str(rank)] for rank in range(2))
+    assert all("refused" in output for output in run_programs(*commands, env=ENV))
+
+
 @pytest.mark.parametrize(
     ("groups", "expected"),
     [

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import numpy as np
@@ -160,3 +161,38 @@ def test_polling_for_a_rank_that_has_left_gets_one_warning(capfd):
 
     run(2, body)
     assert capfd.readouterr().err.count("keeps probing") == 1
+
+
+@pytest.mark.parametrize("pause", ["probe", "wait", "wait_any", "the manager's other thread"])
+def test_a_manager_survives_a_death_while_a_worker_will_go_on(pause):
+    seconds, data = 3, np.zeros(1)
+
+    def work(group):
+        if pause == "probe":
+            return group.probe(0, timeout=seconds)
+        task = group.recv(data, 0, async_op=True)
+        if "thread" in pause:
+            return task.wait()
+        with failing("still_pending"):
+            task.wait(seconds) if pause == "wait" else sennit.wait_any([task], seconds)
+
+    def hand_out(group):
+        group.send(data, 1)
+        time.sleep(seconds)
+        group.send(data, 2)
+
+    def body(group):
+        if group.rank == 1:
+            group.recv(data, 0)
+            die()
+        if group.rank == 2:
+            work(group)
+            group.send_object("result", 0)
+            return
+        if "thread" in pause:
+            threading.Thread(target=hand_out, args=[group]).start()
+        else:
+            group.send(data, 1)
+        assert group.recv_object() == "result"
+
+    run(3, body, dying=[1])

@@ -85,7 +85,8 @@ std::size_t parse_size(std::string_view text) {
   const bool is_whole = shift > 0U || bytes == std::floor(bytes);
   if (!is_whole || !std::isfinite(bytes) || bytes < 1 ||
       bytes > static_cast<double>(kLargestSize)) {
-    reject("bad size", text, "give bytes from 1 to 1024G, such as 8, 16K, 4 MiB or 1.5MB");
+    reject("bad size", text,
+           "give bytes from 1 to 1024G, such as 8, 16K, 4 MiB or 1.5MB, or a range such as 1K..1M");
   }
   return static_cast<std::size_t>(std::llround(bytes));
 }
@@ -101,7 +102,7 @@ bool continues(const std::string& item, const std::string& word) {
 std::vector<std::size_t> parse_sizes(const std::string& text) {
   // "1,024" would be two sizes.
   if (text.find(",0") != std::string::npos && text.find(",0.") == std::string::npos)
-    reject("bad size", text, "give bytes from 1, with no commas inside a number");
+    reject("bad size", text, "put no commas inside a number, and write it as 1024");
   std::vector<std::string> items;
   for (const std::string& word : words_in(text)) {
     if (items.empty() || !continues(items.back(), word)) items.emplace_back();
@@ -201,7 +202,7 @@ Options parse_options(std::span<const std::string_view> arguments) {
     } else if (argument == "--dtype") {
       options.dtype = parse_dtype(lower_case(value()));
     } else if (argument == "--sizes") {
-      sizes = sizes.value_or("").append(" ").append(value());
+      sizes = (sizes ? *sizes + " " : "").append(value());
     } else if (argument.starts_with('-')) {
       reject("unknown option", argument, "see --help");
     } else {

@@ -6,6 +6,7 @@ import resource
 import shlex
 import tempfile
 from collections.abc import Iterator
+from importlib import import_module
 from importlib.util import find_spec
 
 from sennit import settings
@@ -40,7 +41,14 @@ def alone(timeout: float) -> list[Finding]:
         findings += _two_local_ranks(timeout)
     if findings[0].level == "ok":  # the first finding is about the settings
         findings += _gpus()
-    return [*findings, *_torch()]
+    return [*findings, *_python_api(), *_torch()]
+
+
+def _python_api() -> Iterator[Finding]:
+    try:
+        import_module("sennit._core")
+    except ImportError as error:
+        yield Finding("Python API", "fault", f"cannot be imported: {error}\nInstall Sennit again.")
 
 
 def _settings_in_use() -> str:
@@ -85,7 +93,7 @@ def _torch() -> Iterator[Finding]:
     try:
         import torch
 
-        from sennit.torch import _releases, compilation
+        from sennit.torch import _releases, _trial, compilation
     except Exception as error:
         yield Finding("torch", "fault", f"cannot be imported: {error}\nInstall it again.")
         return
@@ -96,9 +104,16 @@ def _torch() -> Iterator[Finding]:
         if "sennit" not in torch.distributed.Backend.backend_list:
             advice = "Unset TORCH_DEVICE_BACKEND_AUTOLOAD, or call sennit.torch.register()."
             yield Finding(topic, "warning", f"it did not load the backend by itself. {advice}")
-        if _releases.is_newer(torch.__version__):
-            advice = f"it is newer than Sennit knows ({_releases.KNOWN}). `sennit build` tests it."
-            yield Finding(topic, "warning", advice)
+        if _trial.is_needed():
+            newer = f"it is newer than Sennit knows ({_releases.KNOWN})"
+            if (reason := _trial.kept_verdict()) is None:
+                yield Finding(topic, "warning", f"{newer}. `sennit build` tests it.")
+            elif reason:
+                yield Finding(topic, "fault", f"{newer}, and {reason}\n`sennit build` tries again.")
+            else:
+                yield Finding(topic, "ok", f"{newer}, and has passed its test")
+            if reason != "":
+                return  # loading an adapter that has not passed could end this process
         topic = "torch adapter"
         if not compilation.is_built():
             yield Finding("compiler", "ok", shlex.join(compilation._compiler()))

@@ -37,7 +37,7 @@ def report(
 ) -> None:
     """Say who died, who was absent, where ranks disagreed and who was slow.
 
-    The exit status is 1 if a job has failed, and 2 if there is no report.
+    The exit status is 1 if a job has failed, and 2 if there is no record.
     """
     if plot is not None and find_spec("matplotlib") is None:
         _give_up("--plot needs Matplotlib: run `pip install matplotlib`")

@@ -17,6 +17,9 @@ __all__ = ["ProcessGroup", "register", "serves"]
 
 # The compiled adapter's name in sys.modules.
 ADAPTER_MODULE = "sennit_adapter"
+NO_PLAIN_TEXT = (
+    "SENNIT_SECRET is set, so this job is not left on Gloo or NCCL, which do not encrypt"
+)
 
 # The part that replaces other backends is last, so that it is installed only if all others are.
 _PARTS = ("_backend", "_patches", "_elastic", "_batches", "_flight_recorder", "_replacing")
@@ -55,14 +58,19 @@ def _give_up(error: Exception) -> None:
     _registration_error = error
     problem = f"torch {torch.__version__} is newer than Sennit knows, and has changed ({error!r})"
 
-    def refuse(*_: object) -> None:
+    def refuse(*_: object, **__: object) -> None:
         raise Error(
             f"sennit: {problem}. Update Sennit, or use torch {_releases.KNOWN}.", "incompatible"
         )
 
     if "sennit" not in dist.Backend.backend_list:
         dist.Backend.register_backend("sennit", refuse, extended_api=True, devices=["cpu", "cuda"])
-    if os.environ.get("RANK", "0") == "0" and settings.flag("SENNIT_REPLACE"):
+    if not settings.flag("SENNIT_REPLACE"):
+        return
+    if settings.text("SENNIT_SECRET"):
+        problem = f"{NO_PLAIN_TEXT}: {problem}"
+        dist.init_process_group = dist.distributed_c10d.init_process_group = refuse
+    elif os.environ.get("RANK", "0") == "0":
         text = f"this job is not served by Sennit, though SENNIT_REPLACE is set: {problem}."
         _library.core().sennit_detail_warn(text.encode(errors="backslashreplace"))
 

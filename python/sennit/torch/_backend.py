@@ -102,7 +102,7 @@ def join(
     from sennit.torch import _compound_calls, _futures, _graphs
 
     timeout = _checked(store, rank, size, timeout)
-    adapter = _load_adapter(store, rank)
+    adapter = _load_adapter(store, is_speaker=rank == 0 and not any(global_ranks[:1]))
     _compound_calls.install()
     _futures.install()
     _graphs.install()
@@ -170,17 +170,17 @@ def _changed_world() -> Backend | None:
     return None
 
 
-def _load_adapter(store: Store, rank: int) -> ModuleType:
-    if ADAPTER_MODULE not in sys.modules:
-        from sennit.torch import _trial, compilation
+def _load_adapter(store: Store, is_speaker: bool) -> ModuleType:
+    from sennit.torch import _trial, compilation
 
+    if ADAPTER_MODULE not in sys.modules:
         if _trial.is_needed() or not compilation.is_built():
             with _beating(store):
                 _trial.require()
                 compilation.build()
         compilation.load()
-        if _trial.is_needed() and rank == 0:
-            _trial.notice()
+    if _trial.is_needed() and is_speaker:
+        _trial.notice()
     return sys.modules[ADAPTER_MODULE]
 
 

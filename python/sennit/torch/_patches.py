@@ -5,6 +5,7 @@ Each leaves the groups of other backends as they would be without it.
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -14,7 +15,7 @@ import torch.distributed as dist
 from torch.distributed import ProcessGroup
 from torch.distributed import distributed_c10d as c10d
 
-from sennit.torch import _graphs
+from sennit.torch import ADAPTER_MODULE, _graphs
 from sennit.torch._backend import is_ours, serves
 
 # Each wrapper gets torch's function and the call's arguments, by name and with their defaults.
@@ -30,17 +31,38 @@ def install() -> None:
         wrap("monitored_barrier", _monitored_barrier)
         wrap("_set_pg_timeout", _set_timeout)
     for wrapper in (_register_backend, _set_default_backend, _get_backend_name):
-        original = getattr(ProcessGroup, wrapper.__name__)
-        setattr(ProcessGroup, wrapper.__name__, functools.partialmethod(wrapper, original))
+        _wrap_method(wrapper)
 
 
-def wrap(name: str, wrapper: Callable[[Original, Arguments], object]) -> None:
+def _is_idle() -> bool:
+    """No group is Sennit's until the adapter is loaded. This spares a torch that has changed."""
+    return ADAPTER_MODULE not in sys.modules
+
+
+def _wrap_method(wrapper: Callable[..., object]) -> None:
+    original = getattr(ProcessGroup, wrapper.__name__)
+
+    @functools.wraps(original)
+    def wrapped(group: ProcessGroup, *args: object, **kwargs: object) -> object:
+        if _is_idle():
+            return original(group, *args, **kwargs)
+        return wrapper(group, original, *args, **kwargs)
+
+    setattr(ProcessGroup, wrapper.__name__, wrapped)
+
+
+def wrap(name: str, wrapper: Callable[[Original, Arguments], object], needs: str = "") -> None:
+    """A wrapper that must run before the adapter is loaded lists the parameters that it `needs`."""
     # An unsupported torch may lack the function, and must still be importable.
     if (original := getattr(c10d, name, None)) is None:
         return
+    if needs and (gone := set(needs.split()) - set(inspect.signature(original).parameters)):
+        raise TypeError(f"{name} has no parameter {min(gone)}")
 
     @functools.wraps(original)
     def wrapped(*args: object, **kwargs: object) -> object:
+        if not needs and _is_idle():
+            return original(*args, **kwargs)
         call = inspect.signature(original).bind(*args, **kwargs)
         call.apply_defaults()
         return wrapper(original, call.arguments)

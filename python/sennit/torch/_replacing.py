@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-import sys
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any
@@ -15,9 +14,10 @@ from torch.distributed import ProcessGroup
 from torch.distributed import distributed_c10d as c10d
 
 from sennit import _library, settings
-from sennit.torch import ADAPTER_MODULE, _backend, _releases
+from sennit.torch import NO_PLAIN_TEXT, _backend, _releases
 from sennit.torch._backend import NAME, Request
 from sennit.torch._patches import Arguments, Original, wrap
+from sennit.torch.errors import BackendError
 
 _RIVALS = {"gloo", "nccl", "nccl2", "nccl-lazy", "nccl-legacy"}
 _CLASSES = {"gloo": "ProcessGroupGloo", "nccl": "ProcessGroupNCCL"}
@@ -25,13 +25,16 @@ _CLASSES = {"gloo": "ProcessGroupGloo", "nccl": "ProcessGroupNCCL"}
 # True while torch makes a group that Sennit does not replace, which must get torch's own backends.
 _is_left_alone = ContextVar("is_left_alone", default=False)
 
-# Why the ranks have agreed that Sennit cannot serve their newer torch: "" if it can, and None until
-# they have met.
-_trial_failure: str | None = None
+# Whether the default group's ranks found that Sennit can serve a newer torch, if they voted on it.
+_world_vote: bool | None = None
 
 
 def install() -> None:
-    wrap("_new_process_group_helper", _new_group)
+    wrap(
+        "_new_process_group_helper",
+        _new_group,
+        needs="backend backend_options store group_name group_rank group_size timeout",
+    )
     for label, name in _CLASSES.items():
         if rival := getattr(_distributed_c10d, name, None):
             _replace_constructor(rival, label)
@@ -48,34 +51,57 @@ def _is_on() -> bool:
 @functools.cache
 def _warn(what: str, why: str) -> None:
     text = f"{what} is not served by Sennit, though SENNIT_REPLACE is set: {why}."
+    if settings.text("SENNIT_SECRET"):
+        text += " So it is not encrypted."
     _library.core().sennit_detail_warn(text.encode(errors="backslashreplace"))
 
 
-def _can_serve(store: Any, rank: int, size: int, timeout: object, is_alone: bool) -> bool:
-    """A newer torch must pass its trial on every rank, or all stay on torch's own backends."""
-    global _trial_failure
+def _passes_vote(store: Any, rank: int, size: int, timeout: object) -> bool:
+    """A newer torch must pass its trial on every member, or all stay on torch's own backends.
+
+    Whether a group votes depends on the program alone, since a restarted process has no history.
+    One that has no `store` to meet through decides alone.
+    """
+    from sennit.torch import _trial
+
+    patience = timeout if isinstance(timeout, timedelta) else timedelta()
+    failure = (
+        _trial.own_failure() if store is None else _trial.any_failure(store, rank, size, patience)
+    )
+    if not failure:
+        return True
+    problem = f"torch {torch.__version__} is newer than Sennit knows, and {failure}"
+    if settings.text("SENNIT_SECRET"):
+        raise BackendError(f"sennit: {NO_PLAIN_TEXT}: {problem}", "incompatible")
+    if rank == 0 or store is None:
+        reason = problem.splitlines()[0].rstrip(".")
+        _warn("this job", f"{reason}. It stays on Gloo or NCCL. `sennit build` says more")
+    return False
+
+
+def _can_serve(arguments: Arguments, is_world: bool) -> bool:
+    global _world_vote
     if not _releases.is_newer(torch.__version__):
         return True
-    if _trial_failure is None:
-        if ADAPTER_MODULE in sys.modules:  # a group of Sennit's has formed already
-            return True
-        from sennit.torch import _trial
-
-        patience = timeout if isinstance(timeout, timedelta) else timedelta()
-        _trial_failure = (
-            _trial.own_failure() if is_alone else _trial.any_failure(store, rank, size, patience)
-        )
-        if _trial_failure and (rank == 0 or is_alone):
-            reason = _trial_failure.splitlines()[0].rstrip(".")
-            _warn(
-                "this job",
-                f"torch {torch.__version__} is newer than Sennit knows, and {reason}. It stays on"
-                " Gloo or NCCL. `sennit build` says more",
-            )
-    return not _trial_failure
+    if _world_vote is not None:
+        return _world_vote
+    store, rank = arguments["store"], arguments["group_rank"]
+    if arguments.get("enable_reconfigure") or store is None:
+        store = None
+    elif rank is None:  # this process is not a member
+        return True
+    else:
+        store = dist.PrefixStore(str(arguments["group_name"]), store)
+    passes = _passes_vote(store, rank, arguments["group_size"], arguments["timeout"])
+    if is_world:
+        _world_vote = passes
+    return passes
 
 
 def _new_group(original: Original, arguments: Arguments) -> object:
+    global _world_vote
+    if is_world := not dist.is_initialized():
+        _world_vote = None
     asked, is_on = arguments["backend"], _is_on()
     config = c10d.BackendConfig(asked)
     backends = set(config.get_device_backend_map().values())
@@ -85,11 +111,7 @@ def _new_group(original: Original, arguments: Arguments) -> object:
         if is_on and backends & _RIVALS:
             _warn(f"a group that asks for {str(asked)!r}", "it also names another backend")
         return _leave_alone(original, arguments)
-    place = (arguments.get(name) for name in ("store", "group_rank", "group_size", "timeout"))
-    store, rank, size, timeout = place
-    # Only the first group has every rank, and a group that awaits its members has none.
-    is_alone = bool(dist.is_initialized() or arguments.get("enable_reconfigure") or store is None)
-    if NAME not in backends and not _can_serve(store, rank or 0, size or 1, timeout, is_alone):
+    if NAME not in backends and not _can_serve(arguments, is_world):
         return _leave_alone(original, arguments)
 
     # The options that are dropped here tune NCCL's communicators.
@@ -168,7 +190,8 @@ def _construct(
     if timeout is None:
         timeout = c10d._get_default_timeout(dist.Backend(label))
     awaits_reconfigure = enable_reconfigure or getattr(options, "enable_reconfigure", False)
-    if not _can_serve(store, rank, size, timeout, awaits_reconfigure):
+    meeting = None if awaits_reconfigure else store
+    if _releases.is_newer(torch.__version__) and not _passes_vote(meeting, rank, size, timeout):
         return None
     request = Request(
         label=label,

@@ -53,8 +53,6 @@ def check_calls(rank: int) -> None:
 
 def main() -> None:
     sennit.torch.register()
-    if sennit.torch._registration_error is not None:
-        raise sennit.torch._registration_error
     torch.set_num_threads(1)
     compilation.load(Path(sys.argv[1]))
     os.environ["SENNIT_REPLACE"] = "1"

@@ -92,7 +92,9 @@ def locked(lock: Path) -> Iterator[None]:
 
 
 def load(path: Path | None = None) -> None:
-    """Imports the adapter, which must have been built."""
+    """Imports the adapter, which must have been built. Safe to repeat."""
+    if ADAPTER_MODULE in sys.modules:
+        return
     path = path or library()
     spec = spec_from_file_location(ADAPTER_MODULE, path)
     assert spec is not None and spec.loader is not None
