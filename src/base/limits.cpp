@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cerrno>
+#include <exception>
 
 namespace sennit {
 namespace {
@@ -38,7 +39,13 @@ bool is_shortage(int error) {
   return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS;
 }
 
+void allocate_thread_storage() noexcept {
+  [[maybe_unused]] thread_local volatile int used = 0;
+  used = std::uncaught_exceptions();
+}
+
 void keep_memory_reserve() {
+  allocate_thread_storage();
   if (memory_reserve != nullptr) return;
   void* fresh =
       mmap(nullptr, kReserveSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -21,6 +21,9 @@ bool is_shortage(int error);
 // the allocator.
 void keep_memory_reserve();
 void release_memory_reserve() noexcept;
+// In a library that dlopen has loaded, glibc allocates a thread's variables at their first use, and
+// ends the process if it cannot. This uses Sennit's and the C++ runtime's, which a throw needs.
+void allocate_thread_storage() noexcept;
 
 // Runs a `step` whose failure could not be recovered from. If it runs out of memory, releases the
 // reserve and runs it once more, so a `step` that throws std::bad_alloc must have had no effect.

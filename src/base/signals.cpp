@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 
 namespace sennit {
 
@@ -15,6 +16,7 @@ std::thread start_thread(const char* name, std::function<void()> body) try {
   const BlockedSignals blocked(all);
   return std::thread([name, body = std::move(body)] {
     pthread_setname_np(pthread_self(), name);
+    allocate_thread_storage();
     body();
   });
 } catch (const std::system_error& refusal) {

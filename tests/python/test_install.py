@@ -64,6 +64,29 @@ def test_the_wheel_is_tagged_for_this_python_and_platform():
     assert f"Tag: {tag}-{platform}" in distribution("sennit").read_text("WHEEL")
 
 
+# The core throws from the C++ runtime's reserve, and the Python module frees what it has thrown.
+WITHOUT_MEMORY = """
+import ctypes, os, resource, numpy, sennit
+group, data = sennit.Group.from_environment(or_alone=True), numpy.zeros(4)
+malloc = ctypes.CDLL(None).malloc
+malloc.restype, malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+gaps = [[bytes(size) for _ in range(3000)][::2] for size in range(0, 480, 16)]  # for Python's use
+sizes = [1 << 20, 1 << 16, 4096, *range(1024, 0, -8)]
+def send():
+    resource.setrlimit(resource.RLIMIT_AS, (1, -1))
+    for size in sizes:
+        while malloc(size): pass
+    try: group.send(data, 0)
+    except (MemoryError, sennit.Error): os.write(1, b"raised")
+    os._exit(0)
+send()
+"""
+
+
+def test_a_threads_first_error_may_be_that_memory_has_run_out():
+    assert run(sys.executable, "-c", WITHOUT_MEMORY) == "raised"
+
+
 def environment_in(folder, packages=None):
     """A new environment that borrows this one's packages, or only those named, but not Sennit."""
     venv.create(folder, symlinks=True)
@@ -152,25 +175,6 @@ def test_a_wheel_needs_neither_torch_nor_a_compiler(wheel, tmp_path):
     assert "No job" in run("sennit", "status", **bare)
     assert "protocol" in run("sennit", "--version", **bare)
     assert run(python, "-c", WITHOUT_MEMORY, **bare) == "raised"
-
-
-# The core throws from the C++ runtime's reserve, and the Python module frees what it has thrown.
-WITHOUT_MEMORY = """
-import ctypes, os, resource, numpy, sennit
-group, data = sennit.Group.from_environment(or_alone=True), numpy.zeros(4)
-malloc = ctypes.CDLL(None).malloc
-malloc.restype, malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
-gaps = [[bytes(size) for _ in range(3000)][::2] for size in range(0, 480, 16)]  # for Python's use
-sizes = [1 << 20, 1 << 16, 4096, *range(1024, 0, -8)]
-def send():
-    resource.setrlimit(resource.RLIMIT_AS, (1, -1))
-    for size in sizes:
-        while malloc(size): pass
-    try: group.send(data, 0)
-    except (MemoryError, sennit.Error): os.write(1, b"raised")
-    os._exit(0)
-send()
-"""
 
 
 @pytest.fixture(scope="module")

@@ -48,9 +48,14 @@ def job(tmp_path):
     for name, script in scripts.items():
         (path := tmp_path / name).write_text(f"#!/bin/sh\nfor OUTPUT; do :; done\n{script}\n")
         path.chmod(0o755)
+    # So that it is a newer torch to the self-test too.
+    (tmp_path / "sitecustomize.py").write_text(
+        "from sennit.torch import _releases; _releases.NEWEST = (2, 0)"
+    )
 
     def run(backend, *names, program=JOB, **env):
         compilers = (tmp_path / name for name in names)
+        env["PYTHONPATH"] = str(tmp_path)
         return python("-c", START + program + END, tmp_path, backend, *compilers, env=env)
 
     return run

@@ -2,7 +2,8 @@
 
 import re
 
-OLDEST, NEWEST = (2, 11), (2, 15)
+OLDEST = (2, 11)
+NEWEST: tuple[int, ...] = (2, 15)
 KNOWN = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
 
 

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 import sennit.torch
-from sennit.torch import compilation
+from sennit.torch import _releases, compilation
 
 _PR_SET_PDEATHSIG = 1
 
@@ -52,6 +52,7 @@ def check_calls(rank: int) -> None:
 
 
 def main() -> None:
+    _releases.NEWEST = _releases.of(torch.__version__)  # or its groups would start a trial too
     sennit.torch.register()
     torch.set_num_threads(1)
     compilation.load(Path(sys.argv[1]))
