@@ -78,6 +78,15 @@ def test_bandwidths_follow_from_size_and_time():
         assert cell["bus_bandwidth"] == pytest.approx(1.5 * bandwidth, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "element_bytes"), [("bf16", 2), ("FP16", 2), ("fp32", 4), ("fp64", 8)]
+)
+def test_a_size_too_small_for_the_ranks_counts_the_bytes_that_were_timed(dtype, element_bytes):
+    (cell,) = cells_of("--ranks", "2", "--dtype", dtype, "--sizes", "1", "all_reduce")
+    timed = cell["algorithm_bandwidth"] * cell["microseconds"] / 1e6
+    assert timed == pytest.approx(2 * element_bytes, rel=1e-2)
+
+
 def test_the_table_has_a_row_for_each_cell():
     table = output_of("--sizes", "8,1K", "all_reduce")
     assert "float32, 2 ranks" in table

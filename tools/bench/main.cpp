@@ -152,7 +152,9 @@ void report(const Measurement& measured, std::size_t cells, const Options& optio
   if (options.plain) {
     std::printf("%s %zu %.3f\n", operation.c_str(), measured.size, microseconds);
   } else {
-    const double bandwidth = static_cast<double>(measured.size) / measured.seconds;
+    const std::size_t bytes =
+        measured.size == 0 ? 0 : count_for(measured.size, options) * size_of(options.dtype);
+    const double bandwidth = static_cast<double>(bytes) / measured.seconds;
     const double bus_bandwidth = bandwidth * measured.operation->bus_factor(options.ranks);
     const std::string line = json::object({{"operation", json::text(operation)},
                                            {"size", json::number(measured.size)},

@@ -39,10 +39,13 @@ int parse_ranks(std::string_view text) {
   return ranks;
 }
 
-DType parse_dtype(std::string_view text) {
+DType parse_dtype(const std::string& text) {
+  std::string spelled_out = text;
+  if (text.starts_with("bf16")) spelled_out.replace(0, 2, "bfloat");
+  if (text.starts_with("fp")) spelled_out.replace(0, 2, "float");
   std::string names;
   for (const DType dtype : Pattern::dtypes()) {
-    if (name(dtype) == text) return dtype;
+    if (name(dtype) == spelled_out) return dtype;
     names.append(names.empty() ? "" : ", ").append(name(dtype));
   }
   reject("unknown dtype", text, "choose from " + names);
