@@ -247,7 +247,7 @@ std::optional<HangDetector::Reason> HangDetector::urgent_reason(const WatchedGro
   const auto has_died = [&](int rank) { return is_fresh && group.has_died(rank); };
   // A watch that hurries saw the call up to a tick before the others, whom its query should serve
   // too.
-  const Duration lead = drained.empty() && now < group.hurry_until ? Watch::kTickPeriod : 0s;
+  const Duration lead = drained.empty() && group.is_hurried(now) ? Watch::kTickPeriod : 0s;
   if (now - notes.since < kSettleTime + lead && std::ranges::none_of(drained, has_died))
     return std::nullopt;
   if (!drained.empty()) return Reason{Reason::drained, true, drained.front()};

@@ -15,9 +15,7 @@ namespace {
 // uses no processor time.
 constexpr int kTicksBeforeSleep = 20;
 
-// For this long after a member has died, and until its groups have failed, the watch ticks this
-// often. The sooner a call fails, the sooner the survivors can go on.
-constexpr Duration kHurryTime = 1s;
+// The watch ticks this often while a group that has not yet failed is hurried.
 constexpr Duration kHurriedTickPeriod = 2ms;
 
 // A tick holds the lock for longer with each pending call. The pause before the next tick grows by
@@ -181,7 +179,7 @@ void Watch::tick() {
   routine_query_.consider();
   on_tick();
   const bool hurries = std::ranges::any_of(groups_, [now = Clock::now()](const auto& entry) {
-    return now < entry.second.hurry_until && !entry.second.state.failure;
+    return entry.second.is_hurried(now) && !entry.second.state.failure;
   });
   quiet_ticks_ = std::exchange(active_, false) || hurries ? 0 : quiet_ticks_ + 1;
   if (quiet_ticks_ < kTicksBeforeSleep) {
@@ -396,7 +394,6 @@ void Watch::on_lost(ProcessId peer) {
     // dialled afresh, and a call gives up on it only if that fails too.
     connections_.dial(roster[rank].process, Purpose::watch);
     group.last_loss = Clock::now();
-    group.hurry_until = group.last_loss + kHurryTime;
     tick_timer_.fire_within(kHurriedTickPeriod);
   }
   keep_ticking();

@@ -48,6 +48,9 @@ struct WatchedGroup {
   [[nodiscard]] bool has_died(int rank) const {
     return has_gone(rank) && !farewells.contains(rank);
   }
+  // The watch hurries for a while after a member seems to have died. The sooner a call fails, the
+  // sooner the survivors can go on.
+  [[nodiscard]] bool is_hurried(Instant now) const { return now < last_loss + 1s; }
   // Returns true if `rank` has gone, and all that it sent has arrived.
   [[nodiscard]] bool is_drained(int rank) const;
   // Reports the last `history` calls of each sequence, or more that lead up to a disputed one.
@@ -68,8 +71,7 @@ struct WatchedGroup {
   CallNumbers seen{};                       // calls started, at the last tick
   CallNumbers announced{};                  // the latest calls that neighbours were told of
   std::uint64_t errors_before_failure = 0;  // how many this process had raised by then
-  Instant hurry_until{};                    // set when a member seems to have died
-  Instant last_loss{};                      // when that was
+  Instant last_loss = Instant::min();       // when a member last seemed to have died
   std::optional<Instant> first_vain_poll;   // for a rank that has left; max() once warned of
   bool said_farewell = false;
 };
