@@ -11,6 +11,3 @@ add_test(NAME chaos COMMAND chaos 1 24 ${at_once})
 add_test(NAME chaos_network COMMAND chaos network 1 12 ${at_once})
 add_test(NAME chaos_elastic COMMAND chaos elastic 1 24 4)
 set_tests_properties(chaos chaos_network chaos_elastic PROPERTIES TIMEOUT 600 RUN_SERIAL ON)
-if(CMAKE_CROSSCOMPILING)  # qemu lacks TCP_INFO, by which a black hole is found
-  set_tests_properties(chaos_network PROPERTIES DISABLED ON)
-endif()

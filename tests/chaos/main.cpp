@@ -156,6 +156,14 @@ int main(int count, char** words) try {
     std::cerr << "usage: chaos [network | elastic] FIRST_SEED [LAST_SEED [HOW_MANY_AT_ONCE]]\n";
     return 2;
   }
+#ifdef SENNIT_EMULATED
+  if (mode == "network") {
+    const std::string why = "qemu lacks TCP_INFO, by which a black hole is found";
+    std::cout << "Skipped: " << why << '\n';
+    sennit::test::record_skip("chaos/network", why);
+    return 0;
+  }
+#endif
   const std::uint64_t last = numbers[count > 2 ? 1 : 0];
   const std::uint64_t at_once = count > 3 ? numbers[2] : 24;
   if (mode == "elastic") return sennit::test::play_elastic_seeds(numbers[0], last, at_once);

@@ -167,7 +167,8 @@ def test_a_truncated_adapter_is_compiled_again(compiler, kept):
     assert compilation.build().read_bytes() == whole
 
 
-def test_an_adapter_that_cannot_be_loaded_is_named(compiler):
+def test_an_adapter_that_cannot_be_loaded_is_named(compiler, monkeypatch):
+    monkeypatch.delitem(sys.modules, ADAPTER_MODULE)
     compiler('echo rubbish >"$OUTPUT"')
     path = compilation.build()
     with pytest.raises(sennit.Error, match=f"Delete {path.parent}"):

@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Iterator
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from sennit.errors import Error
+
+if TYPE_CHECKING:
+    import numpy as np
 
 GLOO = "Without sennit.jax.install(), JAX uses Gloo, which can run it."
 _MOST_ITEMS = 2**31 - 1  # XLA gives MPI an int
@@ -50,12 +52,16 @@ def _numbers(text: str) -> list[int]:
 def _order(
     shape: str, transposition: str | None
 ) -> "np.ndarray[tuple[int, ...], np.dtype[np.int_]]":
+    import numpy as np
+
     ids = np.arange(math.prod(_numbers(shape))).reshape(_numbers(shape))
     return ids.transpose(_numbers(transposition)) if transposition else ids
 
 
 def _along_axes(mesh: re.Match[str], devices: int) -> list[list[int]]:
     """Reads "mesh['x'=2,'y'=4] {'y'}". An axis "'y':(2)2" is the part of 'y' after its first 2."""
+    import numpy as np
+
     axes, shape, transposition, listed, chosen = mesh.groups()
     ids = (
         _order(shape, transposition)

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sennit.errors import Error
@@ -22,9 +21,8 @@ _TAG_BYTES = 5
 class Rehearsals:
     def __init__(self, library: ctypes.CDLL, rank: int) -> None:
         self._library, self._rank = library, rank
-        self._done: dict[
-            tuple[int, ...], tuple[Any, ...]
-        ] = {}  # each group's devices, by its ranks
+        # Each group's devices, by its ranks.
+        self._done: dict[tuple[int, ...], tuple[Any, ...]] = {}
         self._lock = threading.Lock()
         self._thread = threading.local()
 
@@ -54,6 +52,8 @@ class Rehearsals:
     def _rehearse(
         self, members: tuple[Any, ...], ranks: tuple[int, ...], devices: list[Any]
     ) -> None:
+        import numpy as np
+
         self._thread.is_rehearsing = True
         # XLA asks for a group of one only in a program that has other devices too.
         rows = np.array(members if len(members) > 1 else devices).reshape(-1, len(members))
