@@ -1,6 +1,7 @@
 // Every kind of call over RDMA, on both sides of each threshold.
 #include "collectives/scenario.hpp"
 #include "rdma/adapters.hpp"
+#include "sennit/detail.hpp"
 
 namespace sennit::test {
 namespace {
@@ -39,6 +40,7 @@ TEST_P(Calls, CollectivesOfThreeRanksAtLength) { check_collectives(3, GetParam()
 TEST_P(Calls, SendsInBothDirections) {
   expect_quiet(RdmaRanks{.way = GetParam()}.run([](Rank& own, Group& world) {
     await_paths(world);
+    const bool took_rdma_at_once = detail::uses_only_rdma(world);
     const std::uint64_t before = bytes_by_tcp(world);
     for (const std::size_t size : kSizes) {
       const std::vector sent = pattern(size, own.rank);
@@ -48,6 +50,7 @@ TEST_P(Calls, SendsInBothDirections) {
       sending.wait();
       require(received == pattern(size, 1 - own.rank), concat(size, " bytes arrive"));
     }
+    require(took_rdma_at_once, "the first call after the trial has taken RDMA");
     require(bytes_by_tcp(world) == before, "TCP has carried nothing");
   }));
 }

@@ -19,6 +19,8 @@ constexpr Duration kSettlingPatience = 1s;
 
 Sent Session::send(const Frame& frame, const Payload& payload) {
   if (primary_ == nullptr || has_lost_frames_) return Sent::no_room;
+  // An inline call may have ended a connection's trial, and such calls never reach transmit().
+  if (connections_.size() > sockets_.size()) choose_rdma_lead();
   const bool is_long = frame.length >= kLongFrame;
   if (kept_cost_ + cost_of(frame) > kWindow) return Sent::no_room;
   if (is_long && kept_cost_ >= kKeptBeforeLooking && !has_looked_) {
