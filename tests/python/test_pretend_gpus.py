@@ -144,14 +144,14 @@ def faulty_sennit(tmp_path_factory):
     return {"PYTHONPATH": str(folder), "SENNIT_CACHE": str(folder)}
 
 
-@pytest.mark.gpus
+@pytest.mark.slow
 def test_the_faulty_copy_is_otherwise_sound(faulty_sennit):
     pretending(
         "python", CHECKS, *(fault[-1] for fault in FAULTS.values()), FAULT="-1", **faulty_sennit
     )
 
 
-@pytest.mark.gpus
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault, faulty_sennit):
     number, check = str(list(FAULTS).index(fault)), FAULTS[fault][-1]
