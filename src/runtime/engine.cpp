@@ -44,6 +44,10 @@ constexpr Duration kPromptWaitTime = 100us;
 // it slept on the links instead, each of the program's frames would wake it.
 constexpr Duration kDormantCheckInterval = 1ms;
 
+// Handing the lock to another thread costs a sleep and a wake-up, as much as 50 short calls do. So
+// a driver and a thread that makes call after call have it by turns of this length.
+constexpr Duration kTurnTime = 100us;
+
 constexpr int kStepsToCatchUp = 1024;
 
 // With more active sources than this, those that only await input rest, and one system call in each
@@ -265,7 +269,10 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
   for (unsigned steps = 1; !is_done(); ++steps) {
     const bool busy = step();
     if (is_done()) break;
-    lock_.give_way();
+    if (lock_.is_wanted()) {
+      share_lock(Driver::waiter, busy);
+      if (is_done()) break;
+    }
     moved |= busy;
     if ((busy || spinning) && steps % kSpinsPerClockReading != 0) {
       if (!busy) spin_pause();
@@ -290,6 +297,7 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
 
 bool Engine::stand_by(const std::atomic<bool>& done, Duration limit) {
   hand_over();
+  wait_began_.notify_all();
   const Instant deadline = Clock::now() + limit;
   for (Duration left = limit; !done.load(std::memory_order_relaxed);
        left = deadline - Clock::now()) {
@@ -319,8 +327,22 @@ void Engine::note_yield(Duration time) {
   if (time >= kTimeSlice) contested_until_ = Clock::now() + kContestedTime;
 }
 
+// Lets the threads that want the lock go first. If one of them asks again at once, the driver stays
+// away for a turn, or until a thread begins to wait.
+void Engine::share_lock(Driver self, bool is_busy) {
+  if (Clock::now() >= turn_ends_) {
+    lock_.give_way();
+  } else if (is_busy) {
+    return;
+  }
+  if (driver_ != self || !lock_.is_wanted()) return;
+  wait_began_.wait(lock_, kTurnTime);
+  turn_ends_ = Clock::now() + kTurnTime;
+}
+
 void Engine::wait_for_driver(const std::atomic<bool>& done, Instant deadline) {
   hand_over();
+  wait_began_.notify_all();
   for (Instant now = Clock::now(); now < deadline && driver_ == Driver::waiter;
        now = Clock::now()) {
     if (done.load(std::memory_order_relaxed)) return;
@@ -414,12 +436,13 @@ bool Engine::drive_in_background() {
   driver_ = Driver::background;
   Instant last_move = Clock::now();
   while (driver_ == Driver::background && !stopping_ && has_work()) {
-    if (step()) {
+    const bool busy = step();
+    if (busy) {
       last_move = Clock::now();
     } else if (oversubscribed_ || Clock::now() - last_move > kBackgroundSpinTime) {
       sleep(Driver::background, kForever);
     }
-    lock_.give_way();
+    if (lock_.is_wanted()) share_lock(Driver::background, busy);
   }
   if (driver_ == Driver::background) driver_ = Driver::none;
   return true;

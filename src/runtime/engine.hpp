@@ -230,6 +230,7 @@ class Engine {
   bool run_jobs();
   bool has_work();
   [[gnu::noinline]] void find_driver();
+  [[gnu::noinline]] void share_lock(Driver self, bool is_busy);
   void wait_for_driver(const std::atomic<bool>& done, Instant deadline);
   void sleep(Driver self, Duration limit);
   void dispatch(std::span<const epoll_event> events, bool is_driver);
@@ -256,6 +257,7 @@ class Engine {
   int dormant_calls_ = 0;
   Instant contested_until_{};  // until then, other programs are taken to want this core
   Instant long_post_at_{};     // zero once a waiter has come
+  Instant turn_ends_{};        // until then, a busy driver keeps a lock that it shares
   Duration sleep_limit_{};
   Chain<Job> runnable_;
   std::vector<Source*> active_;
@@ -266,6 +268,7 @@ class Engine {
   Source* unflushed_ = nullptr;
   FramePool frames_;
   Condition call_ended_;  // also signalled when a waiter stops driving
+  Condition wait_began_;  // ends the driver's pause in share_lock()
   Poller poller_;
   std::unordered_map<int, Source*> by_descriptor_;
 

@@ -30,9 +30,14 @@ class TicketLock {
     }
   }
 
+  // Tells the holder whether other threads are waiting for the lock.
+  [[nodiscard]] bool is_wanted() const {
+    return next_.load(std::memory_order_relaxed) - serving_.load(std::memory_order_relaxed) > 1;
+  }
+
   // If other threads are waiting for the lock, lets them all go first and then takes it back.
   void give_way() {
-    if (next_.load(std::memory_order_relaxed) - serving_.load(std::memory_order_relaxed) > 1) {
+    if (is_wanted()) {
       unlock();
       lock();
     }
