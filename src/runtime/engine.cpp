@@ -47,6 +47,10 @@ constexpr Duration kDormantCheckInterval = 1ms;
 // Handing the lock to another thread costs a sleep and a wake-up, as much as 50 short calls do. So
 // a driver and a thread that makes call after call have it by turns of this length.
 constexpr Duration kTurnTime = 100us;
+// Turns begin once the lock has been wanted again after this many hand-overs in a row, and go on
+// while it is taken this often in a turn. One call takes it up to twice.
+constexpr int kHandOversBeforeTurns = 3;
+constexpr std::uint32_t kFewestCallsInTurn = 8;
 
 constexpr int kStepsToCatchUp = 1024;
 
@@ -269,12 +273,10 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
   for (unsigned steps = 1; !is_done(); ++steps) {
     const bool busy = step();
     if (is_done()) break;
-    if (lock_.is_wanted()) {
-      share_lock(Driver::waiter, busy);
-      if (is_done()) break;
-    }
+    const bool paused = lock_.is_wanted() && share_lock(Driver::waiter, busy, done);
+    if (is_done()) break;
     moved |= busy;
-    if ((busy || spinning) && steps % kSpinsPerClockReading != 0) {
+    if ((busy || spinning) && !paused && steps % kSpinsPerClockReading != 0) {
       if (!busy) spin_pause();
       continue;
     }
@@ -297,12 +299,11 @@ bool Engine::drive(const std::atomic<bool>& done, Duration limit, bool spin) {
 
 bool Engine::stand_by(const std::atomic<bool>& done, Duration limit) {
   hand_over();
-  wait_began_.notify_all();
   const Instant deadline = Clock::now() + limit;
   for (Duration left = limit; !done.load(std::memory_order_relaxed);
        left = deadline - Clock::now()) {
     if (left <= 0s) return false;
-    call_ended_.wait(lock_, left);
+    await_end_of_call(left);
   }
   return true;
 }
@@ -327,27 +328,39 @@ void Engine::note_yield(Duration time) {
   if (time >= kTimeSlice) contested_until_ = Clock::now() + kContestedTime;
 }
 
-// Lets the threads that want the lock go first. If one of them asks again at once, the driver stays
-// away for a turn, or until a thread begins to wait.
-void Engine::share_lock(Driver self, bool is_busy) {
-  if (Clock::now() >= turn_ends_) {
-    lock_.give_way();
-  } else if (is_busy) {
-    return;
+// Lets the threads that want the lock go first. If they keep asking again, the driver pauses for a
+// turn, or until a thread begins to wait. Returns true if it paused.
+bool Engine::share_lock(Driver self, bool is_busy, const std::atomic<bool>& done) {
+  if (is_busy && timestamp() < turn_ends_) return false;
+  lock_.give_way();
+  if (!lock_.is_wanted() || driver_ != self || done.load(std::memory_order_relaxed)) {
+    hand_overs_ = 0;
+    return false;
   }
-  if (driver_ != self || !lock_.is_wanted()) return;
+  hand_overs_ = std::min(hand_overs_ + 1, kHandOversBeforeTurns);
+  if (hand_overs_ < kHandOversBeforeTurns) return false;
+  const std::uint32_t ticket = lock_.ticket();
   wait_began_.wait(lock_, kTurnTime);
-  turn_ends_ = Clock::now() + kTurnTime;
+  if (lock_.ticket() - ticket > kFewestCallsInTurn) {
+    turn_ends_ = timestamp() + kTurnTime / 1ns;
+  } else {
+    hand_overs_ = 0;
+  }
+  return true;
 }
 
 void Engine::wait_for_driver(const std::atomic<bool>& done, Instant deadline) {
   hand_over();
-  wait_began_.notify_all();
   for (Instant now = Clock::now(); now < deadline && driver_ == Driver::waiter;
        now = Clock::now()) {
     if (done.load(std::memory_order_relaxed)) return;
-    call_ended_.wait(lock_, deadline - now);
+    await_end_of_call(deadline - now);
   }
+}
+
+void Engine::await_end_of_call(Duration limit) {
+  wait_began_.notify_all();
+  call_ended_.wait(lock_, limit);
 }
 
 void Engine::sleep(Driver self, Duration limit) {
@@ -442,7 +455,7 @@ bool Engine::drive_in_background() {
     } else if (oversubscribed_ || Clock::now() - last_move > kBackgroundSpinTime) {
       sleep(Driver::background, kForever);
     }
-    if (lock_.is_wanted()) share_lock(Driver::background, busy);
+    if (lock_.is_wanted()) share_lock(Driver::background, busy, stopping_);
   }
   if (driver_ == Driver::background) driver_ = Driver::none;
   return true;

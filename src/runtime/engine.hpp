@@ -230,8 +230,9 @@ class Engine {
   bool run_jobs();
   bool has_work();
   [[gnu::noinline]] void find_driver();
-  [[gnu::noinline]] void share_lock(Driver self, bool is_busy);
+  [[gnu::noinline]] bool share_lock(Driver self, bool is_busy, const std::atomic<bool>& done);
   void wait_for_driver(const std::atomic<bool>& done, Instant deadline);
+  void await_end_of_call(Duration limit);
   void sleep(Driver self, Duration limit);
   void dispatch(std::span<const epoll_event> events, bool is_driver);
   [[nodiscard]] bool has_only_dormant_calls() const;
@@ -255,9 +256,10 @@ class Engine {
   bool has_caller_ = false;     // since the progress thread last looked
   int pending_calls_ = 0;
   int dormant_calls_ = 0;
-  Instant contested_until_{};  // until then, other programs are taken to want this core
-  Instant long_post_at_{};     // zero once a waiter has come
-  Instant turn_ends_{};        // until then, a busy driver keeps a lock that it shares
+  Instant contested_until_{};   // until then, other programs are taken to want this core
+  Instant long_post_at_{};      // zero once a waiter has come
+  std::int64_t turn_ends_ = 0;  // until this timestamp(), a busy driver keeps a lock that it shares
+  int hand_overs_ = 0;          // in a row, after which the lock was wanted again
   Duration sleep_limit_{};
   Chain<Job> runnable_;
   std::vector<Source*> active_;

@@ -35,6 +35,9 @@ class TicketLock {
     return next_.load(std::memory_order_relaxed) - serving_.load(std::memory_order_relaxed) > 1;
   }
 
+  // Tells the holder its ticket, which counts how often the lock has been taken.
+  [[nodiscard]] std::uint32_t ticket() const { return serving_.load(std::memory_order_relaxed); }
+
   // If other threads are waiting for the lock, lets them all go first and then takes it back.
   void give_way() {
     if (is_wanted()) {

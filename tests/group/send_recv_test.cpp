@@ -288,10 +288,14 @@ TEST(Matching, TakesLinearTimeInWhateverOrderTagsCome) {
       EXPECT_EQ(received, sent);
       return std::clock() - began;
     };
-    const std::clock_t in_order = cost(true, false, 0);
+    // Other work on the machine can only add to a sample.
+    const auto least_cost = [&cost](auto... order) {
+      return std::min({cost(order...), cost(order...), cost(order...)});
+    };
+    const std::clock_t in_order = least_cost(true, false, 0);
     for (const bool receives_first : {true, false}) {
       for (const int source : {0, kAnySource})
-        EXPECT_LT(cost(receives_first, true, source), 8 * in_order);
+        EXPECT_LT(least_cost(receives_first, true, source), 8 * in_order);
     }
   });
 }
