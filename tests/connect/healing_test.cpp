@@ -213,6 +213,27 @@ TEST_F(TwoHosts, TakeBackWhatSeemedADeathWhileTheyWereIdle) {
   EXPECT_EQ(outcomes[0].log + outcomes[1].log, "");
 }
 
+// A process that dies with unread bytes resets its connection, which alone proves no death. So
+// rank 0 is silent until rank 1 has read everything, and has died.
+void die_with_nothing_unread(Rank& own) {
+  const Group& world = own.groups.front();
+  const auto has = [](int socket, short event, int milliseconds) {
+    pollfd interest{socket, event, 0};
+    return poll(&interest, 1, milliseconds) > 0;
+  };
+  if (own.rank == 0) {
+    return break_sockets(world, 1, Purpose::watch, [&](int socket) {
+      own.announce("silent");
+      require(has(socket, POLLRDHUP, -1), "the connection ends");
+    });
+  }
+  for (own.await("silent");; std::this_thread::sleep_for(10ms)) {
+    break_sockets(world, 0, Purpose::watch, [&](int socket) {
+      if (!has(socket, POLLIN, 100)) die();
+    });
+  }
+}
+
 // Rank 2 is in no group. It stands for a proxy, or for a program that has taken the port.
 TEST(ADeath, IsNamedThoughSomethingElseAnswersAtItsPort) {
   const auto outcomes = Processes{{placed(3, 3), {.timeout = 5min}}, {2}}.run([](Rank& own) {
@@ -233,14 +254,15 @@ TEST(ADeath, IsNamedThoughSomethingElseAnswersAtItsPort) {
     check_sum(pair);
     if (own.rank == 0) {
       own.announce("summed");
+      own.await("taken");
+      die_with_nothing_unread(own);
       return void(pair.barrier());
     }
     own.await("summed");
     for (const int socket : descriptors("socket:")) {
       if (socket_option<int>(socket, SOL_SOCKET, SO_ACCEPTCONN) == 1) close_socket(socket);
     }
-    own.await("taken");
-    die();
+    die_with_nothing_unread(own);
   });
   expect_error(outcomes[0], Cause::dead, {1});
 }
@@ -271,27 +293,6 @@ TEST_F(TwoHosts, KeepALastConnectionThatNoNewOneCanReplace) {
     network->firewall(own.rank, concat(kRefuseConnections, "drop"));
     work.wait();
   }));
-}
-
-// A process that dies with unread bytes resets its connection, which alone proves no death. So
-// rank 0 is silent until rank 1 has read everything, and has died.
-void die_with_nothing_unread(Rank& own) {
-  const Group& world = own.groups.front();
-  const auto has = [](int socket, short event, int milliseconds) {
-    pollfd interest{socket, event, 0};
-    return poll(&interest, 1, milliseconds) > 0;
-  };
-  if (own.rank == 0) {
-    return break_sockets(world, 1, Purpose::watch, [&](int socket) {
-      own.announce("silent");
-      require(has(socket, POLLRDHUP, -1), "the connection ends");
-    });
-  }
-  for (own.await("silent");; std::this_thread::sleep_for(10ms)) {
-    break_sockets(world, 0, Purpose::watch, [&](int socket) {
-      if (!has(socket, POLLIN, 100)) die();
-    });
-  }
 }
 
 // The call's timeout and SENNIT_UNREACHABLE_SECONDS are longer than the test's patience.
