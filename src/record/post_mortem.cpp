@@ -118,6 +118,7 @@ class Examination {
       const double time = recording.at(group.failure->time);
       const bool was_survived =
           active_at > time + kKillTime || recording.has_regrouped_since(group.failure->time);
+      if (!was_survived) failed_.insert(recording.notes.process);
       if (time >= (was_survived ? survived_at_ : failed_at_)) continue;
       (was_survived ? survived_ : failure_) = &*group.failure;
       (was_survived ? survived_at_ : failed_at_) = time;
@@ -194,15 +195,19 @@ class Examination {
                         "\nIt closed the group or exited. Look for an exception or an early return "
                         "there.")));
     }
-    // A rank may name a death in the moment before it is killed itself.
-    const bool was_outlived =
-        failure_ != nullptr && killed_.size() + replaced_.size() < job_.recordings.size();
-    if (death_.rank >= 0 &&
-        (was_outlived || end_ >= death_.time + kSurvivalSeconds || killed_.size() < 2)) {
-      return explain_death(death_);
-    }
+    if (death_.rank >= 0 && was_death_outlived()) return explain_death(death_);
     if (is_running_) return describe_running();
     return killed_.empty() ? PostMortem() : explain_kill();
+  }
+
+  // Returns false if the other ranks may have been killed with the first to die.
+  [[nodiscard]] bool was_death_outlived() const {
+    if (killed_.size() < 2 || end_ >= death_.time + kSurvivalSeconds) return true;
+    if (failed_.empty()) return false;
+    // A few ranks may name a death in the moment before they are killed themselves. If half have
+    // named it, it ended the job, however soon they exited.
+    return killed_.size() + replaced_.size() < job_.recordings.size() ||
+           2 * failed_.size() >= killed_.size();
   }
 
   [[nodiscard]] PostMortem as_raised() const {
@@ -244,8 +249,9 @@ class Examination {
   }
 
   [[nodiscard]] PostMortem explain_death(const Event& first) const {
-    const bool may_be_all = failure_ == nullptr && killed_.size() == job_.recordings.size() &&
-                            killed_.size() > 1 && end_ < first.time + kKillTime;
+    const bool may_be_all =
+        killed_.size() == job_.recordings.size() && killed_.size() > 1 &&
+        end_ < first.time + (failure_ == nullptr ? kKillTime : kSurvivalSeconds);
     return explain(
         first,
         failed(Cause::dead, {first.rank},
@@ -341,6 +347,7 @@ class Examination {
   std::map<std::uint64_t, const Recording*> by_process_;
   std::vector<const Recording*> killed_;  // those that ended without leaving their groups
   std::set<std::uint64_t> replaced_;      // processes after whose end the job went on
+  std::set<std::uint64_t> failed_;        // processes with a failure that they did not survive
   double end_ = -HUGE_VAL;                // the last sign of life
   bool is_running_ = false;
   const FailureNote* failure_ = nullptr;  // the first that its rank did not survive

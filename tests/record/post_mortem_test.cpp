@@ -188,6 +188,29 @@ TEST_F(Verdicts, RanksThatNoneSawDieAreNotBlamed) {
   expect_verdict(killed, Cause::dead, {}, {"no record shows who was first"});
 }
 
+TEST_F(Verdicts, ADeathThatMostRanksNamedIsBlamedThoughTheyExitedAtOnce) {
+  std::ignore = ranks(3).run_joined([](Rank& own, Group& world) {
+    check_sum(world);
+    own.rank == 2 ? die() : void(world.barrier());
+  });
+  record::Job hasty = job();
+  std::int64_t seen = INT64_MAX;
+  for (const record::Recording& recording : hasty.recordings) {
+    for (const record::LossNote& loss : recording.notes.losses) seen = std::min(seen, loss.time);
+  }
+  ASSERT_NE(seen, INT64_MAX);
+  std::vector<std::optional<record::FailureNote>*> failures;
+  for (record::Recording& recording : hasty.recordings) {
+    if (hasty.rank_of(recording) == 2) continue;
+    recording.last_sign = seen + (1ms / 1ns);
+    failures.push_back(&recording.notes.groups[0].failure);
+    *failures.back() = {recording.last_sign, Cause::dead, "rank 2 died", {2}};
+  }
+  expect_verdict(hasty, Cause::dead, {2}, {"died first", "may have been killed from outside"});
+  failures.back()->reset();
+  expect_verdict(hasty, Cause::dead, {}, {"all ranks ended together"});
+}
+
 TEST_F(Verdicts, ALongCallThatEndedLastIsNoHoldUp) {
   std::ignore = ranks(2).run_joined([&](Rank& own, Group& world) {
     std::array<int, 1> data{};
