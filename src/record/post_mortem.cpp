@@ -205,9 +205,15 @@ class Examination {
     if (killed_.size() < 2 || end_ >= death_.time + kSurvivalSeconds) return true;
     if (failed_.empty()) return false;
     // A few ranks may name a death in the moment before they are killed themselves. If half have
-    // named it, it ended the job, however soon they exited.
-    return killed_.size() + replaced_.size() < job_.recordings.size() ||
-           2 * failed_.size() >= killed_.size();
+    // failed, they more likely raised the error and exited at once.
+    return !were_all_killed() || 2 * failed_.size() >= killed_.size();
+  }
+
+  // Processes that the job went on without do not count.
+  [[nodiscard]] bool were_all_killed() const {
+    return std::ranges::all_of(job_.recordings, [this](const Recording& one) {
+      return replaced_.contains(one.notes.process) || (!one.has_left() && !one.is_running);
+    });
   }
 
   [[nodiscard]] PostMortem as_raised() const {
@@ -250,7 +256,7 @@ class Examination {
 
   [[nodiscard]] PostMortem explain_death(const Event& first) const {
     const bool may_be_all =
-        killed_.size() == job_.recordings.size() && killed_.size() > 1 &&
+        were_all_killed() && killed_.size() > 1 &&
         end_ < first.time + (failure_ == nullptr ? kKillTime : kSurvivalSeconds);
     return explain(
         first,

@@ -1,4 +1,6 @@
 // The verdicts on jobs that have ended in various ways. The chaos test has many more.
+#include <set>
+
 #include "record/recorded.hpp"
 #include "record/snapshot.hpp"
 
@@ -188,27 +190,46 @@ TEST_F(Verdicts, RanksThatNoneSawDieAreNotBlamed) {
   expect_verdict(killed, Cause::dead, {}, {"no record shows who was first"});
 }
 
-TEST_F(Verdicts, ADeathThatMostRanksNamedIsBlamedThoughTheyExitedAtOnce) {
-  std::ignore = ranks(3).run_joined([](Rank& own, Group& world) {
-    check_sum(world);
-    own.rank == 2 ? die() : void(world.barrier());
-  });
-  record::Job hasty = job();
+// Returns the job as if it had ended 1 ms after the death of rank 3 was seen, with only the ranks
+// in `failed` having noted a failure of their last group.
+record::Job end_at_once(record::Job job, const std::set<int>& failed) {
+  const std::uint64_t dead = recording_of(job, 3).notes.process;
   std::int64_t seen = INT64_MAX;
-  for (const record::Recording& recording : hasty.recordings) {
-    for (const record::LossNote& loss : recording.notes.losses) seen = std::min(seen, loss.time);
+  for (const record::Recording& recording : job.recordings) {
+    for (const record::LossNote& loss : recording.notes.losses) {
+      if (loss.process == dead) seen = std::min(seen, loss.time);
+    }
   }
-  ASSERT_NE(seen, INT64_MAX);
-  std::vector<std::optional<record::FailureNote>*> failures;
-  for (record::Recording& recording : hasty.recordings) {
-    if (hasty.rank_of(recording) == 2) continue;
-    recording.last_sign = seen + (1ms / 1ns);
-    failures.push_back(&recording.notes.groups[0].failure);
-    *failures.back() = {recording.last_sign, Cause::dead, "rank 2 died", {2}};
+  require(seen != INT64_MAX, "the death was seen");
+  const std::int64_t end = seen + (1ms / 1ns);
+  for (record::Recording& recording : job.recordings) {
+    recording.last_sign = std::min(recording.last_sign, end);
+    std::optional<record::FailureNote>& failure = recording.notes.groups.back().failure;
+    failure.reset();
+    if (!failed.contains(job.rank_of(recording))) continue;
+    recording.last_sign = end;
+    failure = {end, Cause::dead, "rank 3 died", {3}};
   }
-  expect_verdict(hasty, Cause::dead, {2}, {"died first", "may have been killed from outside"});
-  failures.back()->reset();
-  expect_verdict(hasty, Cause::dead, {}, {"all ranks ended together"});
+  return job;
+}
+
+TEST_F(Verdicts, ADeathThatHalfOfTheRanksNamedIsBlamedThoughTheyExitedAtOnce) {
+  std::ignore = ranks(4).run_joined([](Rank& own, Group& world) {
+    check_sum(world);
+    own.rank == 3 ? die() : void(world.barrier());
+  });
+  expect_verdict(end_at_once(job(), {1, 2}), Cause::dead, {3},
+                 {"died first", "may have been killed from outside"});
+  expect_verdict(end_at_once(job(), {1}), Cause::dead, {}, {"all ranks ended together"});
+}
+
+TEST_F(Verdicts, AJobThatHasShrunkMayHaveBeenKilledAsAWhole) {
+  std::ignore = ranks(4).run_joined([](Rank& own, Group& world) {
+    Group& rest = go_on(own, world);
+    own.rank == 3 ? die() : void(rest.barrier());
+  });
+  expect_verdict(end_at_once(job(), {1, 2}), Cause::dead, {3},
+                 {"died first", "may have been killed from outside"});
 }
 
 TEST_F(Verdicts, ALongCallThatEndedLastIsNoHoldUp) {
