@@ -70,8 +70,8 @@ class Examination {
     }
     for (const Recording& recording : job.recordings) {
       for (const LossNote& loss : recording.notes.losses) look_at_loss(recording, loss);
-      const bool has_ended = !recording.has_left() && !recording.is_running;
-      if (has_ended && !replaced_.contains(recording.notes.process)) killed_.push_back(&recording);
+      if (recording.has_died() && !replaced_.contains(recording.notes.process))
+        killed_.push_back(&recording);
     }
   }
 
@@ -138,7 +138,7 @@ class Examination {
       return;
     }
     const Recording& lost = *known->second;
-    if (!lost.has_left() && !lost.is_running && lost.at(lost.last_sign) <= time + kAlignmentError) {
+    if (lost.has_died() && lost.at(lost.last_sign) <= time + kAlignmentError) {
       death_ = event_of(lost, time);
     }
   }
@@ -203,7 +203,7 @@ class Examination {
   // Returns false if the other ranks may have been killed with the first to die.
   [[nodiscard]] bool was_death_outlived() const {
     if (killed_.size() < 2 || end_ >= death_.time + kSurvivalSeconds) return true;
-    if (failed_.empty()) return false;
+    if (failure_ == nullptr) return false;
     // A few ranks may name a death in the moment before they are killed themselves. If half have
     // failed, they more likely raised the error and exited at once.
     return !were_all_killed() || 2 * failed_.size() >= killed_.size();
@@ -212,7 +212,7 @@ class Examination {
   // Processes that the job went on without do not count.
   [[nodiscard]] bool were_all_killed() const {
     return std::ranges::all_of(job_.recordings, [this](const Recording& one) {
-      return replaced_.contains(one.notes.process) || (!one.has_left() && !one.is_running);
+      return one.has_died() || replaced_.contains(one.notes.process);
     });
   }
 

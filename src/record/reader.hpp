@@ -20,6 +20,8 @@ struct Recording {
   [[nodiscard]] const GroupNote* group_of(const TimedCall& call) const;
   // Returns true if the process has left all its groups.
   [[nodiscard]] bool has_left() const;
+  // Returns true if the process has ended without leaving them.
+  [[nodiscard]] bool has_died() const { return !is_running && !has_left(); }
   // Returns true if a call has ended well in a group that the process joined after that timestamp.
   [[nodiscard]] bool has_regrouped_since(std::int64_t time) const;
   // Returns a timestamp of this process as seconds on its job's clock.
