@@ -117,11 +117,14 @@ std::vector<Tensor> StreamWork::result() {
 
 bool StreamWork::wait(std::chrono::milliseconds timeout) {
   note_wait();
-  if (enqueueing_->way == CudaWay::blocking || timeout != kNoTimeout) await(timeout);
-  with_python_errors([this] {
+  const bool blocks_host = enqueueing_->way == CudaWay::blocking;
+  if (blocks_host || timeout != kNoTimeout) await(timeout);
+  with_python_errors([&] {
+    // The current stream waits even if this raises, since a failed call still writes its outputs.
+    if (!blocks_host) enqueueing_->wait();
     if (const std::shared_ptr<Group> own = group()) detail::raise_failure(*own);
     expect();
-    enqueueing_->wait();
+    if (blocks_host) enqueueing_->wait();
   });
   c10d::Work::synchronize();  // NOLINT(bugprone-parent-virtual-call): the override is this wait
   return true;

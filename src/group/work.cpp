@@ -1,6 +1,7 @@
 #include "sennit/work.hpp"
 
 #include "base/limits.hpp"
+#include "cuda/call_context.hpp"
 #include "cuda/streams.hpp"
 #include "group/member.hpp"
 #include "sennit/detail.hpp"
@@ -64,9 +65,9 @@ void Work::wait(std::chrono::milliseconds timeout) {
   // In stream order the host waits only if it is given a timeout.
   if (timeout != std::chrono::milliseconds::max() || error()) detail::wait_on_host(*this, timeout);
   operation_->member.check_not_inherited();
-  operation_->member.raise_failure();
   operation_->is_expected.store(true, std::memory_order_relaxed);
   end->order_caller();
+  operation_->member.raise_failure();
 }
 
 void detail::wait_on_host(const Work& work, std::chrono::milliseconds timeout) {
@@ -84,6 +85,12 @@ void detail::wait_on_host(const Work& work, std::chrono::milliseconds timeout) {
   }
   if (const std::exception_ptr failure = work.error()) {
     operation->member.note_error();
+    // The GPU may have yet to poison the outputs. An error of the driver's must not hide the
+    // call's.
+    const cuda::StreamEnd* end = operation->background.stream_end.get();
+    if (end != nullptr && !operation->member.process().is_inherited()) {
+      cuda::error_message_of([end] { end->order_caller(); });
+    }
     std::rethrow_exception(failure);
   }
 }

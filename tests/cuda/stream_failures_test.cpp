@@ -174,6 +174,31 @@ void a_failed_receive_is_poisoned() {
   });
 }
 
+// The failed receive is on a stream of its own, where an earlier one holds it up.
+void a_wait_that_raises_orders_the_stream() {
+  in_stream_order("staged").run([](Group& group, Device& device) {
+    warm_up(group, device);
+    if (group.rank() == 1) {
+      while (!group.error()) std::this_thread::sleep_for(10ms);
+      return;
+    }
+    Device other(device.gpu.ordinal);
+    const Buffer earlier_data = other.upload(std::vector{0});
+    const Buffer data = device.upload(std::vector{1, 2});
+    std::optional<Gate> gate(other);
+    const Work earlier = group.recv(earlier_data, 1, 0, other.later());
+    Work receive = group.recv(data, 1, 0, device.later());
+    const std::jthread opener([&] {
+      std::this_thread::sleep_for(200ms);
+      gate.reset();
+    });
+    group.abort();
+    expect_error(Cause::aborted, {}, [&] { receive.wait(); });
+    device.finish(device.stream);
+    expect(device.holds(data, std::vector{-1, -1}));
+  });
+}
+
 void one_queue_names_its_deadlock() {
   Ranks ranks = in_stream_order("staged");
   ranks.options.timeout = 4s;
@@ -222,6 +247,7 @@ const Cases kStreamFailureRules{
     {"stream/device/failed_script", Runs::anywhere, 1, "", a_failed_script_writes_no_shared_memory},
     {"stream/any_source", Runs::on_test_driver, 2, "", a_receive_from_anyone_times_out},
     {"stream/failed_receive", Runs::on_test_driver, 2, "", a_failed_receive_is_poisoned},
+    {"stream/failed_wait", Runs::on_test_driver, 2, "", a_wait_that_raises_orders_the_stream},
     {"stream/one_queue_deadlock", Runs::on_test_driver, 2, "one_queue=1",
      one_queue_names_its_deadlock},
     {"stream/modes_must_agree", Runs::on_test_driver, 2, "", modes_must_agree},

@@ -249,6 +249,20 @@ def a_stop_among_enqueued_calls(me):
 
 
 @check(backend="nccl", ways=["staged"])
+def a_wait_that_raises_orders_the_stream(me):
+    warm_up(me)
+    me.skips_barrier = True
+    x = me.full(4 + me.rank, 1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(20):  # until well after the hosts have found the mismatch
+            hold_up_stream()
+        work = dist.all_reduce(x, async_op=True)
+    expect_error(["float32[4]", "float32[5]"], lambda: work.wait(timedelta(seconds=30)))
+    assert x.isnan().all()
+
+
+@check(backend="nccl", ways=["staged"])
 def destroying_raises_what_nothing_else_has(me):
     warm_up(me, group := dist.new_group())
     dist.all_reduce(me.full(4 + me.rank, 1), group=group)
